@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint certs
+
+demo: $(READY) ## Dry runs and scheduling on a real control plane; KEEP=1 leaves it up
+	$(BIN)/python -m tests.sandbox.demo $(if $(KEEP),--keep)
+
+test: $(READY) ## Every test; ARGS goes to pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(READY) ## ruff, mypy and the layer check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+certs: $(READY) ## A development CA and serving pair in certs/
+	$(BIN)/npugate certs --out certs
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "npugate needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@touch $@

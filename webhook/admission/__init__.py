@@ -1,0 +1,1 @@
+"""Mutation and validation, with no cluster state."""

@@ -1,0 +1,1 @@
+"""The npugate command: one module a subcommand."""

@@ -1,0 +1,1 @@
+"""Fit: which devices of which node a pod gets."""

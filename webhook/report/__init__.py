@@ -1,0 +1,1 @@
+"""One view of allocations, and what is told from it."""

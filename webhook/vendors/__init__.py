@@ -1,0 +1,1 @@
+"""Chip data: one module a vendor."""

@@ -1,0 +1,1 @@
+"""Kubernetes and HAMi formats, to and from the model."""
