@@ -1,0 +1,136 @@
+# Admission cases. Each pod is created under the built-in catalogue and the default policy.
+# A resource name without a slash is short for huawei.com/<name>.
+#
+# The pod:
+#   containers    named c0, c1, ... in this order. `ask` holds the limits, `kind` is init or sidecar
+#                 (app if absent), and `with` is merged into the container.
+#   annotations, labels, spec    merged into the pod.
+#
+# The outcome; a key that is absent is not checked:
+#   limits        each container's limits afterwards, which its requests must equal.
+#   mode, selector, scheduler    vnpu-mode, nodeSelector and schedulerName afterwards; null means unset.
+#   gone          annotations that the pod no longer has.
+#   warns         fragments of the warnings.
+#   denied        fragments of the denial. Without this key the pod is admitted.
+
+- name: one 910C becomes a module
+  containers: [{ask: {Ascend910C: 1}}]
+  limits: [{Ascend910C: 2, Ascend910C-memory: 65536}]
+  mode: template
+  selector: {ascend: "on"}
+  scheduler: npugate
+  warns: [Ascend910C]
+- name: an even count stays
+  containers: [{ask: {Ascend910C: 4}}]
+  limits: [{Ascend910C: 4, Ascend910C-memory: 65536}]
+- name: three 910C are denied
+  containers: [{ask: {Ascend910C: 3}}]
+  denied: [Ascend910C, "3"]
+- name: more dies than a node has
+  containers: [{ask: {Ascend910C: 18}}]
+  denied: ["18", "16"]
+- name: every fault is reported at once
+  containers: [{ask: {Ascend910C: 3}}, {ask: {Ascend910C: 5}}]
+  denied: [c0, c1]
+- name: init and sidecar containers are rounded too
+  containers: [{kind: init, ask: {Ascend910C: 1}}, {kind: sidecar, ask: {Ascend910C: 1}}, {ask: {}}]
+  limits: [{Ascend910C: 2, Ascend910C-memory: 65536}, {Ascend910C: 2, Ascend910C-memory: 65536}, {}]
+- name: odd counts are fine on other chips
+  containers: [{ask: {Ascend910B3: 3}}]
+  limits: [{Ascend910B3: 3, Ascend910B3-memory: 65536}]
+- name: a template slice on a paired 910C is denied, not doubled
+  containers: [{ask: {Ascend910C: 1, Ascend910C-memory: 16384}}]
+  denied: [superPod]
+- name: a soft slice on a paired 910C takes both dies
+  annotations: {huawei.com/vnpu-mode: hami-core}
+  containers: [{ask: {Ascend910C: 1, Ascend910C-memory: 10000, Ascend910C-core: 30}}]
+  limits: [{Ascend910C: 2, Ascend910C-memory: 10000, Ascend910C-core: 30}]
+  warns: [Ascend910C]
+- name: memory rounds up to a template
+  containers: [{ask: {Ascend910B3: 1, Ascend910B3-memory: 16000}}]
+  limits: [{Ascend910B3: 1, Ascend910B3-memory: 16384}]
+  mode: template
+  warns: ["16384"]
+- name: memory above the largest template takes the device
+  containers: [{ask: {Ascend310P: 1, Ascend310P-memory: 24000}}]
+  limits: [{Ascend310P: 1, Ascend310P-memory: 21527}]
+- name: memory above the device is denied
+  containers: [{ask: {Ascend910B4: 1, Ascend910B4-memory: 40001}}]
+  denied: ["40001", "32768"]
+- name: memory typed in bytes is understood
+  containers: [{ask: {Ascend910B3: 1, Ascend910B3-memory: 16Gi}}]
+  limits: [{Ascend910B3: 1, Ascend910B3-memory: 16384}]
+  warns: [MiB]
+- name: a template slice on two devices is denied
+  containers: [{ask: {Ascend910B3: 2, Ascend910B3-memory: 16384}}]
+  denied: [Ascend910B3]
+- name: cores imply hami-core
+  containers: [{ask: {Ascend910B3: 1, Ascend910B3-memory: 5001, Ascend910B3-core: 30}}]
+  limits: [{Ascend910B3: 1, Ascend910B3-memory: 5001, Ascend910B3-core: 30}]
+  mode: hami-core
+  selector: {ascend: "on", hami-vnpu-core: "true"}
+- name: cores in template mode are denied
+  annotations: {huawei.com/vnpu-mode: template}
+  containers: [{ask: {Ascend910B3: 1, Ascend910B3-core: 30}}]
+  denied: [hami-core]
+- name: cores above 100 are denied
+  containers: [{ask: {Ascend910B3: 1, Ascend910B3-core: 120}}]
+  denied: ["120"]
+- name: a misspelt mode is denied
+  annotations: {huawei.com/vnpu-mode: hamicore}
+  containers: [{ask: {Ascend910B3: 1}}]
+  denied: [hamicore, hami-core]
+- name: memory with no count is denied
+  containers: [{ask: {Ascend910B3-memory: 16384}}]
+  denied: [huawei.com/Ascend910B3]
+- name: the user's selectors are kept
+  spec: {nodeSelector: {zone: a}}
+  containers: [{ask: {Ascend910C: 2}}]
+  selector: {zone: a, ascend: "on"}
+- name: a pod with no device is untouched
+  containers: [{ask: {}}]
+  limits: [{}]
+  mode: null
+  selector: null
+  scheduler: default-scheduler
+- name: a count of zero is no request
+  containers: [{ask: {Ascend910C: 0}}]
+  limits: [{Ascend910C: 0}]
+  scheduler: default-scheduler
+- name: a pod written for HAMi is adopted
+  spec: {schedulerName: hami-scheduler}
+  containers: [{ask: {Ascend910C: 2}}]
+  scheduler: npugate
+- name: a Volcano pod keeps its scheduler and is still rounded
+  spec: {schedulerName: volcano}
+  containers: [{ask: {Ascend910C: 1}}]
+  limits: [{Ascend910C: 2}]
+  scheduler: volcano
+  selector: null
+- name: the opt-out label is honoured
+  labels: {hami.io/webhook: ignore}
+  containers: [{ask: {Ascend910C: 3}}]
+  limits: [{Ascend910C: 3}]
+- name: nodeName is denied
+  spec: {nodeName: n1}
+  containers: [{ask: {Ascend910C: 2}}]
+  denied: [nodeName]
+- name: a privileged container is denied
+  containers: [{ask: {Ascend910C: 2}}, {ask: {}, with: {securityContext: {privileged: true}}}]
+  denied: [privileged, c1]
+- name: a copied pod loses its old allocation
+  annotations: {hami.io/vgpu-node: n1, hami.io/Ascend910C-devices-allocated: "u0,Ascend910C,65536,0:;"}
+  containers: [{ask: {Ascend910C: 2}}]
+  gone: [hami.io/vgpu-node, hami.io/Ascend910C-devices-allocated]
+- name: an unknown Ascend name passes with a warning
+  containers: [{ask: {ascend910c: 3}}]
+  limits: [{ascend910c: 3}]
+  warns: [huawei.com/Ascend910C]
+- name: an AMD pod gets the scheduler and nothing of Ascend's
+  containers: [{ask: {amd.com/gpu: 1, amd.com/gpucores: 50}}]
+  mode: null
+  selector: null
+  scheduler: npugate
+- name: AMD cores of zero are denied
+  containers: [{ask: {amd.com/gpu: 1, amd.com/gpucores: 0}}]
+  denied: [amd.com/gpucores]
