@@ -1,0 +1,8 @@
+"""A real control plane on loopback, with simulated nodes. See docs/sandbox.md."""
+
+from tests.sandbox.binaries import Unavailable, binary
+from tests.sandbox.client import ApiError, Client
+from tests.sandbox.control_plane import ControlPlane
+from tests.sandbox.process import Process, free_port, wait_for
+
+__all__ = ["ApiError", "Client", "ControlPlane", "Process", "Unavailable", "binary", "free_port", "wait_for"]

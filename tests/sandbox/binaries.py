@@ -1,0 +1,67 @@
+"""Finds the control plane's programs, and installs the missing ones from conda-forge."""
+
+import asyncio
+import fcntl
+import functools
+import os
+import shutil
+import sys
+from pathlib import Path
+
+KUBERNETES_VERSION = "1.34.3"
+
+_PACKAGES = {
+    "etcd": "etcd=3.4.16",
+    "kube-apiserver": f"kubernetes-server={KUBERNETES_VERSION}",
+    "kube-controller-manager": f"kubernetes-server={KUBERNETES_VERSION}",
+    "kube-scheduler": f"kubernetes-server={KUBERNETES_VERSION}",
+    "kubectl": f"kubernetes-client={KUBERNETES_VERSION}",
+    "helm": "kubernetes-helm=4.2.0",
+    "prometheus": "prometheus=2.34.0",
+}
+_INSTALL_TIMEOUT = 240
+
+
+class Unavailable(Exception):
+    """A program that the sandbox needs is not on this machine and could not be installed."""
+
+
+@functools.cache
+def binary(name):
+    """The path of a program: from KUBEBUILDER_ASSETS, else PATH, else the cache."""
+    assets = os.environ.get("KUBEBUILDER_ASSETS")
+    found = (assets and shutil.which(name, path=assets)) or shutil.which(name)
+    if found:
+        return Path(found).absolute()
+    package = _PACKAGES[name]
+    try:
+        return _installed(package) / "bin" / name
+    except Exception as error:  # rattler's errors have no common base
+        raise Unavailable(
+            f"{name} is not on PATH or in KUBEBUILDER_ASSETS, and {package} could not be installed "
+            f"from conda-forge: {str(error) or type(error).__name__}"
+        ) from error
+
+
+def _installed(package):
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "npugate-sandbox"
+    prefix = cache / package.replace("=", "-")
+    complete = prefix / ".complete"
+    if not complete.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with open(cache / ".lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                print(f"Installing {package} from conda-forge into {cache}", file=sys.stderr)
+                asyncio.run(asyncio.wait_for(_install(package, prefix), _INSTALL_TIMEOUT))
+                complete.touch()
+    return prefix
+
+
+async def _install(package, prefix):
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, prefix, show_progress=False)
