@@ -1,0 +1,74 @@
+{{/*
+The CEL of the webhooks' matchConditions. The API server runs it on every pod, and an error in it counts as
+a failed webhook, so every field is optional and no regular expression eats into the cost budget.
+`[value].exists(name, ...)` only gives a value a name.
+*/}}
+
+{{/* A CEL list of strings. */}}
+{{- define "npugate.cel.list" -}}
+[{{ range $index, $item := . }}{{ if $index }}, {{ end }}{{ toJson $item }}{{ end }}]
+{{- end }}
+
+{{/* Whether a test holds for any `name` in any container's limits or requests, `amounts`. Takes the test. */}}
+{{- define "npugate.cel.anyResource" -}}
+[object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
+  containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+    amounts.exists(name, {{ . }}))))
+{{- end }}
+
+{{/* Takes the catalogue. The API server has already rewritten every form of zero to "0". */}}
+{{- define "npugate.cel.devicePod" -}}
+{{- $test := printf "name.contains(\"/\") && amounts[name] != \"0\" && name in %s" (include "npugate.cel.list" .resources) }}
+{{- include "npugate.cel.anyResource" $test }}
+{{- end }}
+
+{{/* A pod that may deserve a warning or overwriteEnv, though it has no device. */}}
+{{- define "npugate.cel.nearMiss" -}}
+"hami.io/overwrite-env" in object.metadata.?annotations.orValue({}) ||
+"hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||
+{{ include "npugate.cel.anyResource" "name.lowerAscii().startsWith(\"huawei.com/ascend\")" }}
+{{- end }}
+
+{{/* The allocation annotations that have fixed names, as JSON. Takes the catalogue. */}}
+{{- define "npugate.allocationKeys" -}}
+{{- $keys := list "hami.io/vgpu-node" "hami.io/vgpu-time" "hami.io/bind-time" "hami.io/bind-phase" "predicate-time"
+  "hami.io/amd-cu-allocated" "npugate.io/sharing" "npugate.io/preempting" }}
+{{- range .chips }}
+  {{- $keys = append $keys (printf "huawei.com/%s" .) }}
+{{- end }}
+{{- toJson $keys }}
+{{- end }}
+
+{{- define "npugate.cel.rowsKey" -}}
+key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))
+{{- end }}
+
+{{/* Takes the fixed keys. */}}
+{{- define "npugate.cel.carriesAllocation" -}}
+"hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
+[object.metadata.?annotations.orValue({})].exists(annotations,
+  {{ include "npugate.cel.list" . }}.exists(key, key in annotations) ||
+  annotations.exists(key, {{ include "npugate.cel.rowsKey" . }}))
+{{- end }}
+
+{{/* Takes the fixed keys. */}}
+{{- define "npugate.cel.changesAllocation" -}}
+object.metadata.?labels[?"hami.io/vgpu-node"] != oldObject.metadata.?labels[?"hami.io/vgpu-node"] ||
+[object.metadata.?annotations.orValue({})].exists(after, [oldObject.metadata.?annotations.orValue({})].exists(before,
+  {{ include "npugate.cel.list" . }}.exists(key, after[?key] != before[?key]) ||
+  [after, before].exists(annotations, annotations.exists(key,
+    {{ include "npugate.cel.rowsKey" . }} && after[?key] != before[?key]))))
+{{- end }}
+
+{{- define "npugate.cel.trusted" -}}
+{{- $trusted := (include "npugate.policy" . | fromYaml).trusted }}
+{{- $prefixes := list }}
+{{- range append $trusted.serviceAccountNamespaces .Release.Namespace | uniq }}
+  {{- $prefixes = append $prefixes (printf "system:serviceaccount:%s:" .) }}
+{{- end -}}
+{{ include "npugate.cel.list" $prefixes }}.exists(prefix, request.userInfo.?username.orValue("").startsWith(prefix)) ||
+request.userInfo.?groups.orValue([]).exists(group, group in {{ include "npugate.cel.list" $trusted.groups }})
+{{- with $trusted.users }} ||
+request.userInfo.?username.orValue("") in {{ include "npugate.cel.list" . }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,114 @@
+{{/* The policy file. The webhooks' conditions read it too, so that both trust the same accounts. */}}
+{{- define "npugate.policy" -}}
+{{- $policy := deepCopy .Values.policy }}
+{{- $_ := set $policy "version" 1 }}
+{{- if not (hasKey $policy "vendors") }}
+  {{- $_ = set $policy "vendors" (ternary (list "ascend" "amd") (list "ascend") .Values.amd.enabled) }}
+{{- else if ne (has "amd" $policy.vendors) .Values.amd.enabled }}
+  {{- fail "policy.vendors and amd.enabled disagree: list amd when, and only when, amd.enabled is true" }}
+{{- end }}
+{{- $trusted := dict
+  "serviceAccountNamespaces" (list "kube-system" "volcano-system")
+  "groups" (list "system:nodes" "system:masters" "kubeadm:cluster-admins")
+  "users" list }}
+{{- range $key, $accounts := $policy.trusted }}
+  {{- $_ = set $trusted $key $accounts }}
+{{- end }}
+{{- $_ = set $policy "trusted" $trusted }}
+{{- /* Only the scheduler role keeps the node label hami-vnpu-core, so without it nothing may select on that. */}}
+{{- if not (or .Values.scheduler.enabled (hasKey $policy "nodeSelectors")) }}
+  {{- $_ = set $policy "nodeSelectors" (list (dict "vendors" (list "ascend") "labels" (dict "ascend" "on"))) }}
+{{- end }}
+{{- toYaml $policy }}
+{{- end }}
+
+{{/* The text of device-config.yaml, out of its ConfigMap if it came in one. */}}
+{{- define "npugate.deviceConfig" -}}
+{{- $text := .Values.deviceConfig.text }}
+{{- with .Values.deviceConfig.existingConfigMap }}
+{{- if and .name $text }}
+  {{- fail "deviceConfig.text and deviceConfig.existingConfigMap.name are both set: keep one" }}
+{{- else if .name }}
+  {{- $found := lookup "v1" "ConfigMap" .namespace .name }}
+  {{- if not $found }}
+    {{- fail (printf "cannot look up the ConfigMap %s/%s. Check deviceConfig.existingConfigMap. Tools that render without a cluster, such as helm template, can look nothing up: give them --set-file deviceConfig.text=FILE" .namespace .name) }}
+  {{- end }}
+  {{- $text = required (printf "the ConfigMap %s/%s has nothing under %s: check deviceConfig.existingConfigMap.key" .namespace .name .key) (dig "data" .key "" $found) }}
+{{- end }}
+{{- end }}
+{{- $text = $text | default (.Files.Get "files/device-config.yaml") | trimPrefix "\ufeff" | replace "\r\n" "\n" }}
+{{- $document := fromYaml $text }}
+{{- if eq (toString $document.kind) "ConfigMap" }}
+  {{- $text = required "the ConfigMap in deviceConfig.text has no device-config.yaml" (dig "data" "device-config.yaml" "" $document) }}
+{{- end }}
+{{- $text }}
+{{- end }}
+
+{{/* What Kubernetes must be told of the catalogue, as YAML: resources, chips (Ascend's) and overwriteEnv. */}}
+{{- define "npugate.catalogue" -}}
+{{- $config := include "npugate.deviceConfig" . | fromYaml }}
+{{- with $config.Error }}
+  {{- fail (printf "the device config is not a YAML mapping: %s" .) }}
+{{- end }}
+{{- $vendors := (include "npugate.policy" . | fromYaml).vendors }}
+{{- $resources := list }}
+{{- $chips := list }}
+{{- $overwriteEnv := false }}
+{{- if has "ascend" $vendors }}
+  {{- $entries := $config.vnpus }}
+  {{- if kindIs "map" $entries }}
+    {{- $overwriteEnv = $entries.overwriteEnv }}
+    {{- $entries = $entries.configs }}
+  {{- end }}
+  {{- if and $entries (not (kindIs "slice" $entries)) }}
+    {{- fail "the device config's vnpus must be a list of chips, or have one under configs" }}
+  {{- end }}
+  {{- range $entries }}
+    {{- if not (and (kindIs "map" .) .commonWord .resourceName) }}
+      {{- fail "each chip in the device config needs a commonWord and a resourceName" }}
+    {{- end }}
+    {{- $chips = append $chips .commonWord }}
+    {{- $resources = concat $resources (list .resourceName .resourceMemoryName .resourceCoreName) }}
+    {{- $overwriteEnv = or $overwriteEnv .overwriteEnv }}
+  {{- end }}
+{{- end }}
+{{- if has "amd" $vendors }}
+  {{- if not (kindIs "map" $config.amd) }}
+    {{- fail "amd.enabled is true, but the device config has no amd section: add the one in the chart's files/device-config.yaml" }}
+  {{- end }}
+  {{- $resources = concat $resources (list $config.amd.resourceCountName $config.amd.resourceMemoryName $config.amd.resourceCoreName) }}
+{{- end }}
+{{- $resources = compact $resources | uniq }}
+{{- if not $resources }}
+  {{- fail (printf "the device config has no chip of these vendors: %s" (join ", " $vendors)) }}
+{{- end }}
+{{- toYaml (dict "resources" $resources "chips" $chips "overwriteEnv" (not (empty $overwriteEnv))) }}
+{{- end }}
+
+{{- define "npugate.kubeSchedulerConfig" -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+# By default a large cluster is only sampled, and the sample may miss the one node that has the devices.
+percentageOfNodesToScore: 100
+clientConnection:
+  qps: {{ int .Values.scheduler.kubeScheduler.qps }}
+  burst: {{ int .Values.scheduler.kubeScheduler.burst }}
+leaderElection:
+  leaderElect: true
+  resourceName: npugate-scheduler
+  resourceNamespace: {{ .Release.Namespace | quote }}
+profiles:
+  - schedulerName: {{ include "npugate.schedulerName" . | quote }}
+extenders:
+  - urlPrefix: http://127.0.0.1:9444
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    bindVerb: bind
+    weight: 1
+    nodeCacheCapable: true
+    httpTimeout: 30s
+    managedResources:
+      {{- range (include "npugate.catalogue" . | fromYaml).resources }}
+      - {name: {{ quote . }}, ignoredByScheduler: true}
+      {{- end }}
+{{- end }}

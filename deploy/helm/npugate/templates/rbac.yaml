@@ -1,0 +1,94 @@
+{{- /* Takes (list $ ROLE KIND NAME): binds the Role or ClusterRole NAME to the role's service account. */}}
+{{- define "npugate.binding" -}}
+{{- $root := first . }}
+{{- $kind := index . 2 }}
+{{- $name := last . -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ replace "system:" "npugate-" $name }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  {{- end }}
+  labels:
+    {{- include "npugate.labels" $root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $name }}}
+subjects:
+  - {kind: ServiceAccount, name: npugate-{{ index . 1 }}, namespace: {{ $root.Release.Namespace | quote }}}
+{{- end }}
+
+{{- $selfManaged := eq .Values.certificates.mode "selfManaged" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "npugate.metadata" (list . "npugate-admission") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: npugate-admission
+  labels:
+    {{- include "npugate.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
+  {{- if $selfManaged }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [npugate]
+    verbs: [get, update]
+  {{- end }}
+---
+{{ include "npugate.binding" (list . "admission" "ClusterRole" "npugate-admission") }}
+{{- if $selfManaged }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "npugate.metadata" (list . "npugate-admission") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [npugate-certificates], verbs: [get, update]}
+  # RBAC cannot limit a create to one name.
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+---
+{{ include "npugate.binding" (list . "admission" "Role" "npugate-admission") }}
+{{- end }}
+{{- if .Values.scheduler.enabled }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "npugate.metadata" (list . "npugate-scheduler") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: npugate-scheduler
+  labels:
+    {{- include "npugate.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  {{- if .Values.scheduler.preemption }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "npugate.metadata" (list . "npugate-scheduler") | nindent 2 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [npugate-scheduler, npugate-metrics]
+    verbs: [get, update]
+---
+{{ include "npugate.binding" (list . "scheduler" "Role" "npugate-scheduler") }}
+{{- /* kube-scheduler's needs change with each release, and the cluster's own roles for it keep up. */}}
+{{- range list "npugate-scheduler" "system:kube-scheduler" "system:volume-scheduler" }}
+---
+{{ include "npugate.binding" (list $ "scheduler" "ClusterRole" .) }}
+{{- end }}
+{{- end }}

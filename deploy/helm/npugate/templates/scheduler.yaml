@@ -1,0 +1,58 @@
+{{- if .Values.scheduler.enabled }}
+{{- $config := include "npugate.kubeSchedulerConfig" . }}
+{{- $image := .Values.scheduler.kubeScheduler.image }}
+{{- /* Vendors add a suffix to the version, as in v1.33.4-eks-1a2b3c, that the stock image lacks. */}}
+{{- $tag := $image.tag | default (regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version) -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "npugate.metadata" (list . "npugate-scheduler") | nindent 2 }}
+data:
+  config.yaml: |
+    {{- $config | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "npugate.metadata" (list . "npugate-scheduler") | nindent 2 }}
+spec:
+  {{- /* kube-scheduler reads its configuration only at start, so a change must replace the pods. */}}
+  {{- include "npugate.deploymentSpec" (list . "scheduler" (dict "npugate.io/config-checksum" (sha256sum $config))) | nindent 2 }}
+      terminationGracePeriodSeconds: 40
+      containers:
+        - name: kube-scheduler
+          image: {{ printf "%s:%s" $image.repository $tag | quote }}
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/kube-scheduler/config.yaml
+            # Its port serves only probes here, so it needs no right to read kube-system's client CAs.
+            - --authentication-skip-lookup=true
+          {{- include "npugate.containerSecurity" . | nindent 10 }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson .Values.scheduler.kubeScheduler.resources }}
+          volumeMounts:
+            - {name: kube-scheduler, mountPath: /etc/kube-scheduler, readOnly: true}
+        - name: extender
+          args:
+            - serve
+            - scheduler
+            - --listen=127.0.0.1:9444
+            {{- include "npugate.args" . | nindent 12 }}
+            - --node-lock-timeout={{ .Values.scheduler.nodeLockTimeout }}
+            - --metrics-lease=npugate-metrics
+            {{- if .Values.scheduler.legacyMetrics }}
+            - --legacy-metrics
+            {{- end }}
+          {{- include "npugate.container" . | nindent 10 }}
+          ports:
+            - {name: status, containerPort: 9395}
+          resources: {{ toJson .Values.scheduler.resources }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/npugate/config, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: npugate}}
+        - {name: kube-scheduler, configMap: {name: npugate-scheduler}}
+{{- end }}

@@ -1,0 +1,138 @@
+{{- /* What all six webhooks share. Takes (list $ CA-BUNDLE PATH). */}}
+{{- define "npugate.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  service: {name: npugate-admission, namespace: {{ (first .).Release.Namespace | quote }}, port: 443, path: {{ last . }}}
+  {{- /* Left out where a controller fills it in, so that an upgrade or an apply leaves it alone. */}}
+  {{- with index . 1 }}
+  caBundle: {{ b64enc . }}
+  {{- end }}
+{{- end }}
+
+{{- define "npugate.optOut" -}}
+namespaceSelector:
+  matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+objectSelector:
+  matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+{{- end }}
+
+{{- define "npugate.podCreates" -}}
+rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+{{- end }}
+
+{{- define "npugate.webhookMetadata" -}}
+name: npugate
+labels:
+  {{- include "npugate.labels" . | nindent 2 }}
+{{- if eq .Values.certificates.mode "certManager" }}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/npugate-tls
+{{- end }}
+{{- end }}
+
+{{- $catalogue := include "npugate.catalogue" . | fromYaml }}
+{{- $ca := include "npugate.caBundle" . }}
+{{- $devicePod := include "npugate.cel.devicePod" $catalogue }}
+{{- $allocationKeys := include "npugate.allocationKeys" $catalogue | fromJsonArray }}
+{{- $guardedKeys := append $allocationKeys "huawei.com/vnpu-mode" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "npugate.webhookMetadata" . | nindent 2 }}
+webhooks:
+  - name: allocations.mutate.npugate.io
+    {{- include "npugate.webhook" (list . $ca "/mutate/allocations") | nindent 4 }}
+    {{- include "npugate.podCreates" . | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    matchConditions:
+      - name: carries-an-allocation
+        expression: |-
+          {{- include "npugate.cel.carriesAllocation" $allocationKeys | nindent 10 }}
+  - name: devices.mutate.npugate.io
+    {{- include "npugate.webhook" (list . $ca "/mutate") | nindent 4 }}
+    {{- include "npugate.podCreates" . | nindent 4 }}
+    {{- include "npugate.optOut" . | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: asks-for-a-device
+        expression: |-
+          {{- $devicePod | nindent 10 }}
+  - name: others.mutate.npugate.io
+    {{- include "npugate.webhook" (list . $ca "/mutate") | nindent 4 }}
+    {{- include "npugate.podCreates" . | nindent 4 }}
+    {{- include "npugate.optOut" . | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchConditions:
+      - name: asks-for-no-device
+        expression: |-
+          {{- printf "!%s" $devicePod | nindent 10 }}
+      {{- if not $catalogue.overwriteEnv }}
+      - name: names-an-npu-or-overwrite-env
+        expression: |-
+          {{- include "npugate.cel.nearMiss" . | nindent 10 }}
+      {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- include "npugate.webhookMetadata" . | nindent 2 }}
+webhooks:
+  - name: devices.validate.npugate.io
+    {{- include "npugate.webhook" (list . $ca "/validate") | nindent 4 }}
+    {{- include "npugate.podCreates" . | nindent 4 }}
+    {{- include "npugate.optOut" . | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    matchConditions:
+      - name: asks-for-a-device
+        expression: |-
+          {{- $devicePod | nindent 10 }}
+  - name: allocations.validate.npugate.io
+    {{- include "npugate.webhook" (list . $ca "/validate/allocations") | nindent 4 }}
+    {{- include "npugate.podCreates" . | nindent 4 }}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    matchConditions:
+      - name: new-pod-or-untrusted-account
+        expression: |-
+          (request.operation == "CREATE" && request.kind.kind == "Pod") || !(
+            {{- include "npugate.cel.trusted" . | nindent 12 }})
+      - name: sets-or-changes-an-allocation
+        expression: |-
+          request.operation == "UPDATE" ? (
+            {{- include "npugate.cel.changesAllocation" $guardedKeys | nindent 12 }}
+          ) : (
+            (request.kind.kind == "Binding" && "huawei.com/vnpu-mode" in object.metadata.?annotations.orValue({})) ||
+            {{- include "npugate.cel.carriesAllocation" $allocationKeys | nindent 12 }}
+          )
+  {{- with .Values.admission.workloadGroups }}
+  - name: workloads.validate.npugate.io
+    {{- include "npugate.webhook" (list $ $ca "/validate") | nindent 4 }}
+    rules:
+      - apiGroups: {{ toJson (ternary (list "*") . (has "*" .)) }}
+        apiVersions: ["*"]
+        resources: ["*"]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+    {{- include "npugate.optOut" $ | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchConditions:
+      {{- if has "*" . }}
+      - name: apps-batch-or-custom
+        expression: |-
+          request.resource.group in ["apps", "batch"] ||
+          (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io"))
+      {{- end }}
+      - name: new-or-changed-spec
+        expression: |-
+          has(object.spec) && (request.operation == "CREATE" || object.?spec != oldObject.?spec)
+  {{- end }}

@@ -1,0 +1,99 @@
+image:
+  # Required. No image is published: build the Dockerfile and push it to a registry of your own.
+  repository: ""
+  # Empty means the chart's appVersion. A digest wins over a tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The chip catalogue, in the form of HAMi's device-config.yaml. With neither source, the chart's own copy is used.
+deviceConfig:
+  # helm ... --set-file deviceConfig.text=device-config.yaml
+  text: ""
+  # The ConfigMap that the device plugin reads, usually hami-scheduler-device. Each install and upgrade copies it.
+  existingConfigMap:
+    name: ""
+    namespace: kube-system
+    key: device-config.yaml
+
+amd:
+  # Off by default, because amd.com/gpu is also the name that AMD's stock plugin advertises.
+  enabled: false
+
+# Merged into the policy file. The accounts under `trusted` also bypass the webhook that guards allocations.
+policy: {}
+
+admission:
+  replicas: 2
+  # How long a stopping replica goes on serving, so that the Service can drop it first.
+  drainSeconds: 10
+  # API groups whose workloads are checked. "*" is apps, batch and every custom group; [] checks none.
+  workloadGroups: ["*"]
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+scheduler:
+  # false installs admission only, in front of another scheduler.
+  enabled: true
+  # The schedulerName that device pods are given. Empty means npugate, or hami-scheduler with admission only.
+  name: ""
+  replicas: 2
+  # Lets a pod that does not fit evict pods of lower priority, and grants the right to evict.
+  preemption: false
+  nodePolicy: binpack
+  devicePolicy: spread
+  nodeLockTimeout: 5m
+  legacyMetrics: false
+  resources:
+    requests: {cpu: 200m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  kubeScheduler:
+    image:
+      repository: registry.k8s.io/kube-scheduler
+      # Empty means the cluster's own version.
+      tag: ""
+    # kube-scheduler's default client rate would cap it at 50 pods a second.
+    qps: 500
+    burst: 1000
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+certificates:
+  # selfManaged, certManager or secret.
+  mode: selfManaged
+  # Of each serving certificate, in the first two modes.
+  lifetime: 2160h
+  # certManager: an issuer of your own, as {kind, name}. Empty makes a private CA.
+  issuerRef: {}
+  # secret: a Secret in the release's namespace with tls.crt and tls.key.
+  secretName: ""
+  # secret: the PEM of the CAs to trust. Empty means the Secret's ca.crt.
+  caBundle: ""
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers that may call the webhooks. Empty means anyone, since API servers' addresses vary.
+  webhookFrom: []
+  # Peers that may read the status ports, besides the release's own namespace.
+  statusFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# "[::]" on an IPv6 cluster.
+listenHost: 0.0.0.0
+logLevel: info
+priorityClassName: system-cluster-critical
+podAnnotations: {}
