@@ -1,6 +1,7 @@
 """A real Kubernetes control plane on loopback."""
 
 import base64
+import contextlib
 import itertools
 import json
 import secrets
@@ -41,6 +42,7 @@ class ControlPlane:
         self._apiserver_args = apiserver_args
         self._serial = itertools.count(1)
         self._controllers = None
+        self._exits = contextlib.ExitStack()
         self.processes = []
 
     def __enter__(self):
@@ -54,10 +56,17 @@ class ControlPlane:
         return self
 
     def __exit__(self, *_):
-        for process in reversed(self.processes):
-            process.kill()
-        self.running.remove(self)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        try:
+            self._exits.close()
+        finally:
+            for process in reversed(self.processes):
+                process.kill()
+            self.running.remove(self)
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def enter(self, context):
+        """Enters a Kubelet, a Proxy or the like, which then ends with the control plane."""
+        return self._exits.enter_context(context)
 
     def new_path(self, name):
         """An unused path in the sandbox's folder."""

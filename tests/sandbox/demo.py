@@ -1,0 +1,106 @@
+"""Shows npugate admitting and scheduling the examples on a real control plane."""
+
+import argparse
+import json
+import shlex
+import signal
+import sys
+import textwrap
+
+from tests.sandbox import ControlPlane, Kubelet, Release, Unavailable, binary, manifests, wait_for
+from tests.sandbox.release import ROOT
+
+NODES = [
+    manifests.node("a3", "Ascend910C", 16, unhealthy=[3]),
+    manifests.node("a2-hard", "Ascend910B3", 8),
+    manifests.node("a2-soft", "Ascend910B3", 8, soft=True),
+    manifests.node("mi210", manifests.AMD, 2),
+]
+PODS = "/api/v1/namespaces/default/pods"
+# Four pods, and a Deployment of two.
+EXAMPLE_PODS = 6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", action="store_true", help="leave the cluster up until Ctrl-C")
+    keep = parser.parse_args().keep
+    sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print("Starting a real Kubernetes control plane on loopback. Nodes and device plugins are simulated.")
+    try:
+        with ControlPlane() as plane:
+            kubelet = start(plane)
+            show_dry_runs(plane)
+            show_scheduling(plane, kubelet)
+            if keep:
+                stay_up(plane)
+    except Unavailable as error:
+        sys.exit(f"The demo cannot run here: {error}")
+    except KeyboardInterrupt:
+        print("\nStopped.")
+
+
+def start(plane):
+    release = Release(plane, {"amd": {"enabled": True}})
+    for node in NODES:
+        plane.api.create(node)
+    plane.start_controllers()
+    release.start_kube_scheduler(release.start_extender())
+    release.start_admission()
+    return plane.enter(Kubelet(plane))
+
+
+def show_dry_runs(plane):
+    for name in ("910c-module", "soft-slice", "refused/odd-count"):
+        print(f"\n$ kubectl apply --dry-run=server -f examples/{name}.yaml")
+        result = plane.kubectl(
+            "apply", "--dry-run=server", "-o=json", "-f=-", stdin=(ROOT / f"examples/{name}.yaml").read_text()
+        )
+        for line in result.stderr.replace('error when creating "STDIN": ', "").splitlines():
+            print(
+                textwrap.fill(
+                    line, 110, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+                )
+            )
+        if result.returncode == 0:
+            pod = json.loads(result.stdout)
+            print(f"  limits:       {_pairs(pod['spec']['containers'][0]['resources']['limits'])}")
+            print(f"  vnpu-mode:    {pod['metadata']['annotations'][manifests.MODE]}")
+            print(f"  nodeSelector: {_pairs(pod['spec']['nodeSelector'])}")
+
+
+def show_scheduling(plane, kubelet):
+    print("\n$ kubectl apply -f examples/")
+    result = plane.kubectl("apply", "-f", ROOT / "examples")
+    if result.returncode:
+        sys.exit(result.stderr)
+
+    def running():
+        pods = plane.api.items(PODS, fieldSelector="status.phase=Running")
+        return len(pods) == EXAMPLE_PODS and pods
+
+    rows = [("POD", "NODE", "WHAT THE DEVICE PLUGIN GAVE IT")]
+    for pod in wait_for(running, "the examples to run", timeout=120):
+        (given,) = kubelet.given[pod["metadata"]["uid"]].values()
+        rows.append((pod["metadata"]["name"], pod["spec"]["nodeName"], _pairs(given.env)))
+    width = max(len(row[0]) for row in rows)
+    for name, node, env in rows:
+        print(f"  {name:{width}}  {node:7}  {env}")
+    print("Die 3 of node a3 is unhealthy, so no pod got its module, dies 2 and 3.")
+
+
+def stay_up(plane):
+    print("\nThe cluster stays up until Ctrl-C. In another terminal:")
+    print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
+    print(f"  {shlex.quote(str(binary('kubectl')))} get pods -o wide")
+    while True:
+        signal.pause()
+
+
+def _pairs(mapping):
+    return " ".join(f"{key}={value}" for key, value in mapping.items())
+
+
+if __name__ == "__main__":
+    main()
