@@ -134,3 +134,95 @@
 - name: AMD cores of zero are denied
   containers: [{ask: {amd.com/gpu: 1, amd.com/gpucores: 0}}]
   denied: [amd.com/gpucores]
+
+# The edges of the amounts
+- name: a whole 910C node may be asked for
+  containers: [{ask: {Ascend910C: 16}}]
+  limits: [{Ascend910C: 16, Ascend910C-memory: 65536}]
+- name: an odd count in an init container is denied
+  containers: [{kind: init, ask: {Ascend910C: 5}}, {ask: {}}]
+  denied: [c0, "5"]
+- name: a 910A slice rounds up to its own templates
+  containers: [{ask: {Ascend910A: 1, Ascend910A-memory: 2185}}]
+  limits: [{Ascend910A: 1, Ascend910A-memory: 4369}]
+- name: one MiB takes the smallest template
+  containers: [{ask: {Ascend910B2: 1, Ascend910B2-memory: 1}}]
+  limits: [{Ascend910B2: 1, Ascend910B2-memory: 8192}]
+- name: a 910B4-1 is not a 910B4
+  containers: [{ask: {Ascend910B4-1: 1, Ascend910B4-1-memory: 40001}}, {ask: {Ascend910B4: 1}}]
+  limits: [{Ascend910B4-1: 1, Ascend910B4-1-memory: 65536}, {Ascend910B4: 1, Ascend910B4-memory: 32768}]
+- name: memory equal to the capacity takes the device
+  containers: [{ask: {Ascend310P: 1, Ascend310P-memory: 24576}}]
+  limits: [{Ascend310P: 1, Ascend310P-memory: 21527}]
+- name: one MiB over the capacity is denied
+  containers: [{ask: {Ascend310P: 1, Ascend310P-memory: 24577}}]
+  denied: ["24577", "24576"]
+- name: memory that rounds to whole devices may span several
+  containers: [{ask: {Ascend910B3: 2, Ascend910B3-memory: 40000}}]
+  limits: [{Ascend910B3: 2, Ascend910B3-memory: 65536}]
+- name: decimal bytes round up to the next MiB
+  containers: [{ask: {Ascend910B3: 1, Ascend910B3-memory: 1G, Ascend910B3-core: 10}}]
+  limits: [{Ascend910B3: 1, Ascend910B3-memory: 954, Ascend910B3-core: 10}]
+- name: a soft slice may ask for oversold memory
+  containers: [{ask: {Ascend910B4: 1, Ascend910B4-memory: 40001, Ascend910B4-core: 100}}]
+  limits: [{Ascend910B4: 1, Ascend910B4-memory: 40001, Ascend910B4-core: 100}]
+- name: cores with no count are denied
+  containers: [{ask: {Ascend910B3-core: 30}}]
+  denied: [huawei.com/Ascend910B3]
+- name: memory with a count of zero is denied
+  containers: [{ask: {Ascend910B3: 0, Ascend910B3-memory: 16384}}]
+  denied: [huawei.com/Ascend910B3]
+- name: AMD cores above 100 are denied
+  containers: [{ask: {amd.com/gpu: 1, amd.com/gpucores: 101}}]
+  denied: [amd.com/gpucores, "101"]
+- name: AMD memory typed in bytes is understood
+  containers: [{ask: {amd.com/gpu: 1, amd.com/gpumem: 4Gi, amd.com/gpucores: 25}}]
+  limits: [{amd.com/gpu: 1, amd.com/gpumem: 4096, amd.com/gpucores: 25}]
+
+# Modes, placement and warnings
+- name: one container's cores set the mode of all
+  containers: [{ask: {Ascend910B3: 1, Ascend910B3-memory: 5001}}, {ask: {Ascend910B3: 1, Ascend910B3-core: 20}}]
+  limits: [{Ascend910B3: 1, Ascend910B3-memory: 5001}, {Ascend910B3: 1, Ascend910B3-memory: 65536, Ascend910B3-core: 20}]
+  mode: hami-core
+- name: cores of zero do not imply hami-core
+  containers: [{ask: {Ascend910B3: 1, Ascend910B3-core: 0}}]
+  mode: template
+- name: a contradicting selector is kept, with a warning
+  spec: {nodeSelector: {ascend: "off"}}
+  containers: [{ask: {Ascend910C: 2}}]
+  selector: {ascend: "off"}
+  warns: [ascend]
+- name: a Volcano pod is spared the placement denials
+  spec: {schedulerName: volcano}
+  containers: [{ask: {Ascend910C: 2}, with: {securityContext: {privileged: true}}}]
+  scheduler: volcano
+  mode: null
+- name: a Volcano pod is still held to the amounts
+  spec: {schedulerName: volcano}
+  containers: [{ask: {Ascend910C: 3}}]
+  denied: ["3"]
+- name: a privileged pod with no device is untouched
+  spec: {nodeName: n1}
+  containers: [{ask: {}, with: {securityContext: {privileged: true}}}]
+  scheduler: default-scheduler
+- name: an unknown device policy is denied
+  annotations: {hami.io/gpu-scheduler-policy: tightest}
+  containers: [{ask: {Ascend910B3: 1}}]
+  denied: [hami.io/gpu-scheduler-policy, tightest]
+- name: weights that leave one out are denied
+  annotations: {hami.io/device-scoring-weights: "slot=1,core=1"}
+  containers: [{ask: {Ascend910B3: 1}}]
+  denied: [hami.io/device-scoring-weights]
+- name: well-formed policies and weights pass
+  annotations:
+    hami.io/node-scheduler-policy: spread
+    hami.io/gpu-scheduler-policy: "mutex,binpack"
+    hami.io/device-scoring-weights: "slot=0,core=1,memory=3"
+  containers: [{ask: {Ascend910B3: 1}}]
+  scheduler: npugate
+- name: setting the visible devices gives a warning
+  containers: [{ask: {Ascend910B3: 1}, with: {env: [{name: ASCEND_VISIBLE_DEVICES, value: "0"}]}}]
+  warns: [ASCEND_VISIBLE_DEVICES]
+- name: a second AMD container gives a warning
+  containers: [{ask: {amd.com/gpu: 1}}, {ask: {amd.com/gpu: 1}}]
+  warns: [AMD]

@@ -130,3 +130,38 @@
   steps:
     - {containers: [{memory: 1024, core: 50}], placed: true, cores: 32, share: 50}
     - {containers: [{memory: 1024, core: 60}], refused: CardInsufficientCore}
+
+# Slots, phases and rounding
+- name: a device with no free slot takes no more
+  node: {chip: Ascend910B3, devices: 1, soft: true, slots: 2}
+  steps:
+    - {containers: [{memory: 1024, core: 10}], placed: true}
+    - {containers: [{memory: 1024, core: 10}], placed: true}
+    - {containers: [{memory: 1024, core: 10}], refused: CardTimeSlicingExhausted}
+- name: more devices than the node has
+  node: {chip: Ascend910B3, devices: 2}
+  steps: [{containers: [{count: 3}], refused: NodeInsufficientDevice}]
+- name: a pin to one die of a module grants nothing
+  node: {chip: Ascend910C, devices: 4}
+  steps:
+    - {pin: [1, 2], containers: [{count: 2}], refused: AllocatedCardsInsufficientRequest}
+    - {pin: [1, 2, 3], containers: [{count: 2}], gets: [[2, 3]]}
+- name: soft slices share a module
+  node: {chip: Ascend910C, devices: 2, soft: true}
+  steps:
+    - {containers: [{count: 2, memory: 32768, core: 40}], gets: [[0, 1]], cores: 40, share: 40}
+    - {containers: [{count: 2, memory: 32768, core: 60}], gets: [[0, 1]], cores: 60, share: 60}
+- name: an init container's device serves the app container after it
+  node: {chip: Ascend910B3, devices: 1}
+  steps: [{containers: [{kind: init}, {}], gets: [[0], [0]]}]
+- name: a sidecar's device does not
+  node: {chip: Ascend910B3, devices: 1}
+  steps: [{containers: [{kind: sidecar}, {}], refused: CardInsufficientMemory}]
+- name: the smallest AMD share is one compute unit
+  node: {chip: AMD, devices: 1, devcore: 64}
+  steps: [{containers: [{memory: 1024, core: 1}], placed: true, cores: 1, share: 2}]
+- name: an AMD request with no amounts takes the card
+  node: {chip: AMD, devices: 1, devcore: 64}
+  steps:
+    - {containers: [{}], gets: [[0]], cores: 64, share: 100}
+    - {containers: [{memory: 1024, core: 1}], refused: CardInsufficientMemory}

@@ -33,6 +33,10 @@ def rows_key(chip, suffix="allocated"):
     return f"hami.io/{'amd' if chip == AMD else chip}-devices-{suffix}"
 
 
+def pin_key(chip):
+    return "amd.com/use-gpu-uuid" if chip == AMD else f"hami.io/use-{chip}-uuid"
+
+
 def node(
     name,
     chip,

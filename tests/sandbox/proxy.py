@@ -85,7 +85,7 @@ class Proxy:
 
     def heal(self):
         """Ends lag and freezing, and lets go of every Binding."""
-        self._frozen, self.lag, self._expired_answers = False, 0.0, 0
+        self._frozen, self.lag = False, 0.0
         self._armed.clear()
         for trap in list(self._held):
             trap.release()
