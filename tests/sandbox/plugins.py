@@ -127,8 +127,7 @@ class Plugin:
 
     def _node_locked_by(self, pod):
         node = self._call("GET", f"/api/v1/nodes/{self._name}")
-        held = annotations_of(node).get(LOCK, "").endswith(",{namespace},{name}".format_map(pod["metadata"]))
-        return node if held else None
+        return node if _holds_lock(pod, node) else None
 
     def _conclude(self, pod, phase):
         try:
@@ -136,7 +135,9 @@ class Plugin:
         except ApiError:
             if self._chip == AMD:
                 return
-        while node := self._node_locked_by(pod):
+        # The release is a compare-and-swap, so the node need not be read again unless it has changed.
+        node = self._node if _holds_lock(pod, self._node) else self._node_locked_by(pod)
+        while node:
             release = {"annotations": {LOCK: None}, "resourceVersion": node["metadata"]["resourceVersion"]}
             try:
                 self._call("PATCH", f"/api/v1/nodes/{self._name}", {"metadata": release})
@@ -144,6 +145,7 @@ class Plugin:
             except ApiError as error:
                 if error.status != 409:
                     raise
+            node = self._node_locked_by(pod)
 
 
 class AscendPlugin(Plugin):
@@ -203,6 +205,10 @@ class AmdPlugin(Plugin):
             for uuid, units in json.loads(annotations_of(pod).get(CU_PICKS, "{}")).items()
             for unit in _parse_units(units)
         }
+
+
+def _holds_lock(pod, node):
+    return annotations_of(node).get(LOCK, "").endswith(",{namespace},{name}".format_map(pod["metadata"]))
 
 
 def _parse_units(text):
