@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint certs
+.PHONY: demo test lint certs manifests
 
 demo: $(READY) ## Dry runs and scheduling on a real control plane; KEEP=1 leaves it up
 	$(BIN)/python -m tests.sandbox.demo $(if $(KEEP),--keep)
@@ -18,6 +18,9 @@ lint: $(READY) ## ruff, mypy and the layer check
 
 certs: $(READY) ## A development CA and serving pair in certs/
 	$(BIN)/npugate certs --out certs
+
+manifests: $(READY) ## Render deploy/manifests/npugate.yaml from the chart
+	$(BIN)/python -m tests.deploy.chart
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "npugate needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -7,6 +7,12 @@
 {{- else if ne (has "amd" $policy.vendors) .Values.amd.enabled }}
   {{- fail "policy.vendors and amd.enabled disagree: list amd when, and only when, amd.enabled is true" }}
 {{- end }}
+{{- /* Helm reads an unquoted off as false. */}}
+{{- range $scope := append (values ($policy.namespaces | default dict)) $policy }}
+  {{- range $rule, $action := $scope.rules }}
+    {{- $_ = set $scope.rules $rule ($action | default "off") }}
+  {{- end }}
+{{- end }}
 {{- $trusted := dict
   "serviceAccountNamespaces" (list "kube-system" "volcano-system")
   "groups" (list "system:nodes" "system:masters" "kubeadm:cluster-admins")
@@ -37,11 +43,20 @@
 {{- end }}
 {{- end }}
 {{- $text = $text | default (.Files.Get "files/device-config.yaml") | trimPrefix "\ufeff" | replace "\r\n" "\n" }}
-{{- $document := fromYaml $text }}
-{{- if eq (toString $document.kind) "ConfigMap" }}
-  {{- $text = required "the ConfigMap in deviceConfig.text has no device-config.yaml" (dig "data" "device-config.yaml" "" $document) }}
+{{- $configs := list }}
+{{- range $part := regexSplit "(?m)^---.*\n" $text -1 }}
+  {{- $document := fromYaml $part }}
+  {{- with $document.Error }}
+    {{- fail (printf "the device config is not a YAML mapping: %s" .) }}
+  {{- end }}
+  {{- if or (hasKey $document "vnpus") (hasKey $document "amd") }}
+    {{- $configs = append $configs $part }}
+  {{- end }}
+  {{- range $document.items | default (list $document) }}
+    {{- $configs = append $configs (get (.data | default dict) "device-config.yaml") }}
+  {{- end }}
 {{- end }}
-{{- $text }}
+{{- compact $configs | first | required "the device config has no vnpus or amd section: give HAMi's device-config.yaml, or the ConfigMap that holds it" }}
 {{- end }}
 
 {{/* What Kubernetes must be told of the catalogue, as YAML: resources, chips (Ascend's) and overwriteEnv. */}}
@@ -57,7 +72,7 @@
 {{- if has "ascend" $vendors }}
   {{- $entries := $config.vnpus }}
   {{- if kindIs "map" $entries }}
-    {{- $overwriteEnv = $entries.overwriteEnv }}
+    {{- $overwriteEnv = eq (toString $entries.overwriteEnv) "true" }}
     {{- $entries = $entries.configs }}
   {{- end }}
   {{- if and $entries (not (kindIs "slice" $entries)) }}
@@ -69,7 +84,7 @@
     {{- end }}
     {{- $chips = append $chips .commonWord }}
     {{- $resources = concat $resources (list .resourceName .resourceMemoryName .resourceCoreName) }}
-    {{- $overwriteEnv = or $overwriteEnv .overwriteEnv }}
+    {{- $overwriteEnv = or $overwriteEnv (eq (toString .overwriteEnv) "true") }}
   {{- end }}
 {{- end }}
 {{- if has "amd" $vendors }}
@@ -82,7 +97,7 @@
 {{- if not $resources }}
   {{- fail (printf "the device config has no chip of these vendors: %s" (join ", " $vendors)) }}
 {{- end }}
-{{- toYaml (dict "resources" $resources "chips" $chips "overwriteEnv" (not (empty $overwriteEnv))) }}
+{{- toYaml (dict "resources" $resources "chips" $chips "overwriteEnv" $overwriteEnv) }}
 {{- end }}
 
 {{- define "npugate.kubeSchedulerConfig" -}}

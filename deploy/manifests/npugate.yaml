@@ -1,0 +1,846 @@
+# Written by `make manifests`. Change the chart, not this file.
+---
+# Source: npugate/templates/services.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: npugate-admission
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: npugate
+      app.kubernetes.io/component: admission
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8443, protocol: TCP}]
+    - ports: [{port: 9395, protocol: TCP}]
+      from: [{"podSelector":{}},{"namespaceSelector":{"matchLabels":{"kubernetes.io/metadata.name":"monitoring"}}}]
+---
+# Source: npugate/templates/services.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: npugate-scheduler
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: npugate
+      app.kubernetes.io/component: scheduler
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9395, protocol: TCP}]
+      from: [{"podSelector":{}},{"namespaceSelector":{"matchLabels":{"kubernetes.io/metadata.name":"monitoring"}}}]
+
+---
+# Source: npugate/templates/services.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: npugate-admission
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: npugate
+      app.kubernetes.io/component: admission
+---
+# Source: npugate/templates/services.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: npugate-scheduler
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: npugate
+      app.kubernetes.io/component: scheduler
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: npugate-admission
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: npugate-scheduler
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: npugate/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: npugate
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  device-config.yaml: |
+    # The built-in catalogue. The chart needs its own copy to name these resources to Kubernetes.
+    vnpus:
+      hamiVnpuCore: false
+      configs:
+        - commonWord: Ascend910A
+          chipName: 910A
+          resourceName: huawei.com/Ascend910A
+          resourceMemoryName: huawei.com/Ascend910A-memory
+          resourceCoreName: huawei.com/Ascend910A-core
+          memoryAllocatable: 32768
+          memoryCapacity: 32768
+          aiCore: 30
+          templates:
+            - {name: vir02, memory: 2184, aiCore: 2}
+            - {name: vir04, memory: 4369, aiCore: 4}
+            - {name: vir08, memory: 8738, aiCore: 8}
+            - {name: vir16, memory: 17476, aiCore: 16}
+        - commonWord: Ascend910B2
+          chipName: 910B2
+          resourceName: huawei.com/Ascend910B2
+          resourceMemoryName: huawei.com/Ascend910B2-memory
+          resourceCoreName: huawei.com/Ascend910B2-core
+          memoryAllocatable: 65536
+          memoryCapacity: 65536
+          aiCore: 24
+          aiCPU: 6
+          templates:
+            - {name: vir03_1c_8g, memory: 8192, aiCore: 3, aiCPU: 1}
+            - {name: vir06_1c_16g, memory: 16384, aiCore: 6, aiCPU: 1}
+            - {name: vir12_3c_32g, memory: 32768, aiCore: 12, aiCPU: 3}
+        - commonWord: Ascend910B3
+          chipName: 910B3
+          resourceName: huawei.com/Ascend910B3
+          resourceMemoryName: huawei.com/Ascend910B3-memory
+          resourceCoreName: huawei.com/Ascend910B3-core
+          memoryAllocatable: 65536
+          memoryCapacity: 65536
+          aiCore: 20
+          aiCPU: 7
+          templates:
+            - {name: vir05_1c_16g, memory: 16384, aiCore: 5, aiCPU: 1}
+            - {name: vir10_3c_32g, memory: 32768, aiCore: 10, aiCPU: 3}
+        - commonWord: Ascend910B4-1
+          chipName: 910B4-1
+          resourceName: huawei.com/Ascend910B4-1
+          resourceMemoryName: huawei.com/Ascend910B4-1-memory
+          resourceCoreName: huawei.com/Ascend910B4-1-core
+          memoryAllocatable: 65536
+          memoryCapacity: 65536
+          aiCore: 20
+          aiCPU: 7
+          templates:
+            - {name: vir05_1c_16g, memory: 16384, aiCore: 5, aiCPU: 1}
+            - {name: vir10_3c_32g, memory: 32768, aiCore: 10, aiCPU: 3}
+        - commonWord: Ascend910B4
+          chipName: 910B4
+          resourceName: huawei.com/Ascend910B4
+          resourceMemoryName: huawei.com/Ascend910B4-memory
+          resourceCoreName: huawei.com/Ascend910B4-core
+          memoryAllocatable: 32768
+          memoryCapacity: 32768
+          aiCore: 20
+          aiCPU: 7
+          templates:
+            - {name: vir05_1c_8g, memory: 8192, aiCore: 5, aiCPU: 1}
+            - {name: vir10_3c_16g, memory: 16384, aiCore: 10, aiCPU: 3}
+        - commonWord: Ascend310P
+          chipName: 310P3
+          resourceName: huawei.com/Ascend310P
+          resourceMemoryName: huawei.com/Ascend310P-memory
+          resourceCoreName: huawei.com/Ascend310P-core
+          memoryAllocatable: 21527
+          memoryCapacity: 24576
+          aiCore: 8
+          aiCPU: 7
+          templates:
+            - {name: vir01, memory: 3072, aiCore: 1, aiCPU: 1}
+            - {name: vir02, memory: 6144, aiCore: 2, aiCPU: 2}
+            - {name: vir04, memory: 12288, aiCore: 4, aiCPU: 4}
+        - commonWord: Ascend910C
+          chipName: Ascend910
+          resourceName: huawei.com/Ascend910C
+          resourceMemoryName: huawei.com/Ascend910C-memory
+          resourceCoreName: huawei.com/Ascend910C-core
+          memoryAllocatable: 65536
+          memoryCapacity: 65536
+          aiCore: 20
+          aiCPU: 7
+          superPod: true
+          templates:
+            - {name: vir05_1c_16g, memory: 16384, aiCore: 5, aiCPU: 1}
+            - {name: vir10_3c_32g, memory: 32768, aiCore: 10, aiCPU: 3}
+    amd:
+      resourceCountName: amd.com/gpu
+      resourceMemoryName: amd.com/gpumem
+      resourceCoreName: amd.com/gpucores
+  policy.yaml: |
+    trusted:
+      groups:
+      - system:nodes
+      - system:masters
+      - kubeadm:cluster-admins
+      serviceAccountNamespaces:
+      - kube-system
+      - volcano-system
+      users: []
+    vendors:
+    - ascend
+    version: 1
+
+---
+# Source: npugate/templates/scheduler.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: npugate-scheduler
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    # By default a large cluster is only sampled, and the sample may miss the one node that has the devices.
+    percentageOfNodesToScore: 100
+    clientConnection:
+      qps: 500
+      burst: 1000
+    leaderElection:
+      leaderElect: true
+      resourceName: npugate-scheduler
+      resourceNamespace: "npugate-system"
+    profiles:
+      - schedulerName: "npugate"
+    extenders:
+      - urlPrefix: http://127.0.0.1:9444
+        filterVerb: filter
+        prioritizeVerb: prioritize
+        bindVerb: bind
+        weight: 1
+        nodeCacheCapable: true
+        httpTimeout: 30s
+        managedResources:
+          - {name: "huawei.com/Ascend910A", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910A-memory", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910A-core", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B2", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B2-memory", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B2-core", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B3", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B3-memory", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B3-core", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B4-1", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B4-1-memory", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B4-1-core", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B4", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B4-memory", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910B4-core", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend310P", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend310P-memory", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend310P-core", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910C", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910C-memory", ignoredByScheduler: true}
+          - {name: "huawei.com/Ascend910C-core", ignoredByScheduler: true}
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: npugate-admission
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [npugate]
+    verbs: [get, update]
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: npugate-scheduler
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: npugate-admission
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "npugate-admission"}
+subjects:
+  - {kind: ServiceAccount, name: npugate-admission, namespace: "npugate-system"}
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: npugate-scheduler
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "npugate-scheduler"}
+subjects:
+  - {kind: ServiceAccount, name: npugate-scheduler, namespace: "npugate-system"}
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: npugate-kube-scheduler
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
+subjects:
+  - {kind: ServiceAccount, name: npugate-scheduler, namespace: "npugate-system"}
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: npugate-volume-scheduler
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
+subjects:
+  - {kind: ServiceAccount, name: npugate-scheduler, namespace: "npugate-system"}
+
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: npugate-admission
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [npugate-certificates], verbs: [get, update]}
+  # RBAC cannot limit a create to one name.
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: npugate-scheduler
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [npugate-scheduler, npugate-metrics]
+    verbs: [get, update]
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: npugate-admission
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "npugate-admission"}
+subjects:
+  - {kind: ServiceAccount, name: npugate-admission, namespace: "npugate-system"}
+---
+# Source: npugate/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: npugate-scheduler
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "npugate-scheduler"}
+subjects:
+  - {kind: ServiceAccount, name: npugate-scheduler, namespace: "npugate-system"}
+---
+# Source: npugate/templates/services.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: npugate-admission
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/component: admission
+  ports:
+    - {name: https, port: 443, targetPort: https}
+    - {name: status, port: 9395, targetPort: status}
+---
+# Source: npugate/templates/services.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: npugate-scheduler
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/component: scheduler
+  ports:
+    - {name: status, port: 9395, targetPort: status}
+---
+# Source: npugate/templates/admission.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: npugate-admission
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: npugate
+      app.kubernetes.io/component: admission
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: npugate
+        app.kubernetes.io/instance: "npugate"
+        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/component: admission
+        # These pods must start while no webhook answers.
+        hami.io/webhook: ignore
+    spec:
+      serviceAccountName: npugate-admission
+      enableServiceLinks: false
+      priorityClassName: "system-cluster-critical"
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: npugate
+              app.kubernetes.io/component: admission
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: npugate
+              app.kubernetes.io/component: admission
+      terminationGracePeriodSeconds: 30
+      containers:
+        - name: admission
+          args:
+            - serve
+            - admission
+            - --listen=0.0.0.0:8443
+            - --status-listen=0.0.0.0:9395
+            - --config=/etc/npugate/config/policy.yaml
+            - --device-config-file=/etc/npugate/config/device-config.yaml
+            - --in-cluster
+            - --namespace=npugate-system
+            - --scheduler-name=npugate
+            - --node-scheduler-policy=binpack
+            - --gpu-scheduler-policy=spread
+            - --log-level=info
+            - --drain=10s
+            - --tls-secret=npugate-certificates
+            - --webhook-configuration=npugate
+            - --tls-host=npugate-admission.npugate-system.svc
+            - --tls-lifetime=2160h
+          image: "localhost/npugate:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 2
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: status}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: status}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: status, containerPort: 9395}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"192Mi"}}
+          volumeMounts:
+            - {name: config, mountPath: /etc/npugate/config, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: config, configMap: {name: npugate}}
+        # Python's ssl module reads keys only from files; in memory, they never reach a disk.
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
+
+---
+# Source: npugate/templates/scheduler.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: npugate-scheduler
+  namespace: "npugate-system"
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: npugate
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: npugate
+        app.kubernetes.io/instance: "npugate"
+        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/component: scheduler
+        # These pods must start while no webhook answers.
+        hami.io/webhook: ignore
+      annotations:
+        npugate.io/config-checksum: 7c034656476027dbdbffb1efd91694931bc7b59509661aa04a362524a4b79368
+    spec:
+      serviceAccountName: npugate-scheduler
+      enableServiceLinks: false
+      priorityClassName: "system-cluster-critical"
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: npugate
+              app.kubernetes.io/component: scheduler
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: npugate
+              app.kubernetes.io/component: scheduler
+      terminationGracePeriodSeconds: 40
+      containers:
+        - name: kube-scheduler
+          image: "registry.k8s.io/kube-scheduler:v1.34.3"
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/kube-scheduler/config.yaml
+            # Its port serves only probes here, so it needs no right to read kube-system's client CAs.
+            - --authentication-skip-lookup=true
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {"requests":{"cpu":"100m","memory":"256Mi"}}
+          volumeMounts:
+            - {name: kube-scheduler, mountPath: /etc/kube-scheduler, readOnly: true}
+        - name: extender
+          args:
+            - serve
+            - scheduler
+            - --listen=127.0.0.1:9444
+            - --status-listen=0.0.0.0:9395
+            - --config=/etc/npugate/config/policy.yaml
+            - --device-config-file=/etc/npugate/config/device-config.yaml
+            - --in-cluster
+            - --namespace=npugate-system
+            - --scheduler-name=npugate
+            - --node-scheduler-policy=binpack
+            - --gpu-scheduler-policy=spread
+            - --log-level=info
+            - --node-lock-timeout=5m
+            - --metrics-lease=npugate-metrics
+          image: "localhost/npugate:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 2
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: status}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: status}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          ports:
+            - {name: status, containerPort: 9395}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"200m","memory":"256Mi"}}
+          volumeMounts:
+            - {name: config, mountPath: /etc/npugate/config, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: npugate}}
+        - {name: kube-scheduler, configMap: {name: npugate-scheduler}}
+
+---
+# Source: npugate/templates/webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: npugate
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: allocations.mutate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /mutate/allocations}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    matchConditions:
+      - name: carries-an-allocation
+        expression: |-
+          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
+          [object.metadata.?annotations.orValue({})].exists(annotations,
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
+            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
+  - name: devices.mutate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /mutate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    objectSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: asks-for-a-device
+        expression: |-
+          [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
+            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))
+  - name: others.mutate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /mutate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    objectSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchConditions:
+      - name: asks-for-no-device
+        expression: |-
+          ![object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
+            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))
+      - name: names-an-npu-or-overwrite-env
+        expression: |-
+          "hami.io/overwrite-env" in object.metadata.?annotations.orValue({}) ||
+          "hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||
+          [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
+            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(name, name.lowerAscii().startsWith("huawei.com/ascend")))))
+---
+# Source: npugate/templates/webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: npugate
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: devices.validate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /validate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    objectSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    matchConditions:
+      - name: asks-for-a-device
+        expression: |-
+          [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
+            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))
+  - name: allocations.validate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /validate/allocations}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    matchConditions:
+      - name: new-pod-or-untrusted-account
+        expression: |-
+          (request.operation == "CREATE" && request.kind.kind == "Pod") || !(
+            ["system:serviceaccount:kube-system:", "system:serviceaccount:volcano-system:", "system:serviceaccount:npugate-system:"].exists(prefix, request.userInfo.?username.orValue("").startsWith(prefix)) ||
+            request.userInfo.?groups.orValue([]).exists(group, group in ["system:nodes", "system:masters", "kubeadm:cluster-admins"]))
+      - name: sets-or-changes-an-allocation
+        expression: |-
+          request.operation == "UPDATE" ? (
+            object.metadata.?labels[?"hami.io/vgpu-node"] != oldObject.metadata.?labels[?"hami.io/vgpu-node"] ||
+            [object.metadata.?annotations.orValue({})].exists(after, [oldObject.metadata.?annotations.orValue({})].exists(before,
+              ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C", "huawei.com/vnpu-mode"].exists(key, after[?key] != before[?key]) ||
+              [after, before].exists(annotations, annotations.exists(key,
+                key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")) && after[?key] != before[?key]))))
+          ) : (
+            (request.kind.kind == "Binding" && "huawei.com/vnpu-mode" in object.metadata.?annotations.orValue({})) ||
+            "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
+            [object.metadata.?annotations.orValue({})].exists(annotations,
+              ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
+              annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
+          )
+  - name: workloads.validate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /validate}
+    rules:
+      - apiGroups: ["*"]
+        apiVersions: ["*"]
+        resources: ["*"]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+    namespaceSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    objectSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchConditions:
+      - name: apps-batch-or-custom
+        expression: |-
+          request.resource.group in ["apps", "batch"] ||
+          (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io"))
+      - name: new-or-changed-spec
+        expression: |-
+          has(object.spec) && (request.operation == "CREATE" || object.?spec != oldObject.?spec)

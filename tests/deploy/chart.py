@@ -1,0 +1,56 @@
+"""Renders the chart with no cluster. Run as a module, it writes the plain manifests."""
+
+import json
+import subprocess
+
+import yaml
+
+from tests.sandbox import binary
+from tests.sandbox.binaries import KUBERNETES_VERSION
+from tests.sandbox.process import isolated_env
+from tests.sandbox.release import CHART, NAMESPACE, ROOT
+
+MANIFESTS = ROOT / "deploy/manifests"
+IMAGE = {"image": {"repository": "localhost/npugate"}}
+
+
+class Rejected(Exception):
+    """Helm refused the values."""
+
+
+def template(values=None, version=KUBERNETES_VERSION, namespace=NAMESPACE):
+    options = [f"--namespace={namespace}", f"--kube-version={version}", "--values=-"]
+    done = subprocess.run(
+        [binary("helm"), "template", "npugate", CHART, *options],
+        input=json.dumps(IMAGE | (values or {})),
+        capture_output=True,
+        text=True,
+        env=isolated_env(),
+        timeout=120,
+    )
+    if done.returncode:
+        raise Rejected(done.stderr)
+    return done.stdout
+
+
+def by_name(text):
+    documents = filter(None, yaml.load_all(text, yaml.CSafeLoader))
+    return {(each["kind"], each["metadata"]["name"]): each for each in documents}
+
+
+def render(values=None, **options):
+    return by_name(template(values, **options))
+
+
+def container(objects, deployment, name):
+    containers = objects["Deployment", deployment]["spec"]["template"]["spec"]["containers"]
+    return next(each for each in containers if each["name"] == name)
+
+
+def webhooks(objects):
+    return {each["name"]: each for manifest in objects.values() for each in manifest.get("webhooks", [])}
+
+
+if __name__ == "__main__":
+    header = "# Written by `make manifests`. Change the chart, not this file.\n"
+    (MANIFESTS / "npugate.yaml").write_text(header + template())
