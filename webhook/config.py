@@ -1,0 +1,154 @@
+"""Reads the policy file and HAMi's device config into Settings."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from webhook.model.catalogue import Catalogue, Chip
+from webhook.model.errors import InputError
+from webhook.model.findings import RULES
+from webhook.model.policy import NO_MODE, NamespacePolicy, NodeSelector, Policy, Settings, Trusted
+from webhook.model.text import nearest, printable, quoted
+from webhook.vendors import amd, ascend
+from webhook.wire.documents import read_config
+
+_VENDORS = (ascend, amd)
+
+_CONFIG_MAP_KEY = "device-config.yaml"
+_LARGEST_FILE = 4 * 2**20
+_LABEL_WORD = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+_QUALIFIED_NAME = rf"([a-z0-9][a-z0-9.-]{{0,252}}/)?{_LABEL_WORD}"
+
+
+def load_settings(policy_path: str | None = None, device_config_path: str | None = None) -> Settings:
+    """With no file, the built-in catalogue and defaults apply."""
+    with _reading(device_config_path):
+        if device_config_path is None:
+            catalogue = _joined([vendor.built_in() for vendor in _VENDORS])
+        else:
+            catalogue = _read_catalogue(read_file(device_config_path, _LARGEST_FILE))
+    with _reading(policy_path):
+        policy = Policy() if policy_path is None else _read_policy(read_file(policy_path, _LARGEST_FILE))
+        _check_names(policy, catalogue)
+    return Settings(Catalogue(_chips_under(policy, catalogue), catalogue.soft_by_default), policy)
+
+
+def read_file(path: str, limit: int) -> bytes:
+    """The path `-` is standard input."""
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+    if len(data) > limit:
+        raise InputError(f"is larger than {limit // 2**20} MiB; check the path, or split the file")
+    return data
+
+
+@contextmanager
+def _reading(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, msgspec.ValidationError) as error:
+        raise InputError(printable(f"{path}: {error}")) from None
+
+
+def _read_policy(data: bytes) -> Policy:
+    documents = read_config(data, keep_text=True)
+    if len(documents) > 1:
+        raise InputError(f"holds {len(documents)} documents; a policy is one")
+    try:
+        return msgspec.convert(documents[0] if documents else {}, Policy, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{error}{_policy_hint(str(error))}") from None
+
+
+def _policy_hint(error: str) -> str:
+    if unknown := re.search(r"unknown field `([^`]*)`", error):
+        sections = (Policy, NamespacePolicy, NodeSelector, Trusted)
+        keys = [key for section in sections for key in section.__struct_encode_fields__ if key != unknown[1]]
+        return f"; the nearest key is {nearest(unknown[1], keys)}"
+    if "rules[" in error:
+        return "; a rule is deny, warn or off"
+    return "; this release reads version 1" if "$.version" in error else ""
+
+
+def _check_names(policy: Policy, catalogue: Catalogue) -> None:
+    vendors = [vendor.NAME for vendor in _VENDORS]
+    modes = (*policy.modes, NO_MODE)
+    _check_known("vendor", policy.vendors or (), vendors)
+    _check_known("chip", policy.max_devices_per_node, catalogue.chips)
+    for scope in (NamespacePolicy(policy.default_mode, policy.rules), *policy.namespaces.values()):
+        _check_known("rule", scope.rules, RULES)
+        _check_known("mode", filter(None, [scope.default_mode]), modes)
+    for selector in policy.node_selectors:
+        _check_known("vendor", selector.vendors, vendors)
+        _check_known("chip", selector.chips, catalogue.chips)
+        _check_known("mode", selector.modes, modes)
+        for key, value in selector.labels.items():
+            if not (re.fullmatch(_QUALIFIED_NAME, key) and re.fullmatch(f"({_LABEL_WORD})?", value)):
+                raise InputError(
+                    f"{quoted(key)}: {quoted(value)} is no label; use letters, digits, '-', '_' and '.'"
+                )
+
+
+def _check_known(what: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"there is no {what} {quoted(name)}; the nearest is {nearest(name, known)}")
+
+
+def _chips_under(policy: Policy, catalogue: Catalogue) -> Iterator[Chip]:
+    for chip in catalogue.chips.values():
+        if policy.vendors is None or chip.vendor in policy.vendors:
+            most = policy.max_devices_per_node.get(chip.name, chip.max_per_node)
+            yield msgspec.structs.replace(chip, max_per_node=most)
+
+
+def _read_catalogue(data: bytes) -> Catalogue:
+    sections = next(_device_configs(read_config(data)), {})
+    parts = []
+    for vendor in _VENDORS:
+        if vendor.SECTION in sections:
+            try:
+                parts.append(vendor.from_section(sections[vendor.SECTION]))
+            except msgspec.ValidationError as error:
+                raise InputError(f"{vendor.SECTION}: {error}") from None
+    catalogue = _joined(parts)
+    if not catalogue.chips:
+        wanted = " or ".join(vendor.SECTION for vendor in _VENDORS)
+        raise InputError(
+            f"has no chips under {wanted}; give HAMi's {_CONFIG_MAP_KEY}, or the ConfigMap with it"
+        )
+    return catalogue
+
+
+def _device_configs(documents: list[Any]) -> Iterator[dict[str, Any]]:
+    for document in documents:
+        if not isinstance(document, dict):
+            continue
+        data = document.get("data")
+        if isinstance(data, dict) and isinstance(data.get(_CONFIG_MAP_KEY), str):
+            yield from _device_configs(read_config(data[_CONFIG_MAP_KEY].encode()))
+        elif isinstance(document.get("items"), list):
+            yield from _device_configs(document["items"])
+        elif any(vendor.SECTION in document for vendor in _VENDORS):
+            yield document
+
+
+def _joined(parts: list[Catalogue]) -> Catalogue:
+    chips = [chip for part in parts for chip in part.chips.values()]
+    seen = set()
+    for chip in chips:
+        for resource in filter(None, (chip.count_resource, chip.memory_resource, chip.core_resource)):
+            if "/" not in resource or not re.fullmatch(_QUALIFIED_NAME, resource):
+                raise InputError(
+                    f"{quoted(resource)} is no resource name; write one like huawei.com/Ascend910C"
+                )
+            if resource in seen:
+                raise InputError(f"the resource {resource} is named twice; give each its own name")
+            seen.add(resource)
+    return Catalogue(chips, any(part.soft_by_default for part in parts))

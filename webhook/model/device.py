@@ -1,0 +1,109 @@
+"""Nodes, their devices, and how much of each is booked."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from webhook.model.catalogue import FULL_CORES, Chip
+from webhook.model.holding import Holding
+
+
+class Device(Struct, frozen=True, gc=False):
+    id: str
+    index: int
+    type: str
+    slots: int
+    memory: int
+    cores: int  # The budget.
+    advertised_cores: int
+    healthy: bool
+    numa: int = 0
+    network: int | None = None
+    core_step: int = 1
+
+    @property
+    def module(self) -> int:
+        return self.index // 2
+
+
+class Inventory(Struct, frozen=True, gc=False):
+    """A node's devices of one chip, in index order."""
+
+    chip: Chip
+    devices: tuple[Device, ...]
+    fault: str | None = None  # Why the annotation cannot be read.
+    source: int = 0  # A hash of what it was read from, to spare reading that again.
+    build: int = 0  # A hash that inventories share if they differ only in ids and health.
+
+
+class NodeInfo(Struct, frozen=True, gc=False):
+    name: str
+    inventories: Mapping[str, Inventory]
+    labels: Mapping[str, str]
+    soft: bool = False
+    cordoned: bool = False
+
+
+class Load(Struct, gc=False):
+    """A device with what pods have booked on it."""
+
+    device: Device
+    slots: int = 0
+    memory: int = 0
+    cores: int = 0
+    exclusive: bool = False
+
+
+class NodeState(Struct, frozen=True, gc=False):
+    info: NodeInfo
+    holdings: tuple[Holding, ...]
+    loads: Mapping[str, list[Load]]  # By chip.
+    blocked: frozenset[str]  # Chips with a grant that cannot be read.
+    usage: float  # HAMi's node score: 0 when empty, 30 when full.
+
+
+def takes_all_cores(chip: Chip, device: Device, cores: int) -> bool:
+    """Whether a pod that books so many cores must have the device to itself."""
+    return cores > 0 and not chip.compute_units and (cores >= FULL_CORES or cores >= device.cores)
+
+
+_NO_CHIPS: frozenset[str] = frozenset()
+
+
+def node_state(info: NodeInfo, holdings: Iterable[Holding]) -> NodeState:
+    present = tuple(holdings)
+    by_id = {
+        name: {device.id: Load(device) for device in inventory.devices}
+        for name, inventory in info.inventories.items()
+    }
+    blocked = _NO_CHIPS
+    for holding in present:
+        if holding.unreadable:
+            blocked |= {chip for chip, _ in holding.unreadable}
+        for use in holding.uses:
+            load = by_id[use.chip].get(use.device) if use.chip in by_id else None
+            if load is None:
+                continue
+            load.slots += use.slots
+            load.memory += use.memory
+            load.cores += use.cores
+            if holding.mutex or (
+                use.cores and takes_all_cores(info.inventories[use.chip].chip, load.device, use.cores)
+            ):
+                load.exclusive = True
+    loads = {name: list(chip_loads.values()) for name, chip_loads in by_id.items()}
+    return NodeState(info, present, loads, blocked, _usage(loads))
+
+
+def _usage(loads: Mapping[str, list[Load]]) -> float:
+    slots = memory = cores = all_slots = all_memory = all_cores = 0
+    for chip_loads in loads.values():
+        for load in chip_loads:
+            device = load.device
+            slots += load.slots
+            memory += load.memory
+            cores += load.cores
+            all_slots += device.slots
+            all_memory += device.memory
+            all_cores += device.cores
+    return 10 * (slots / (all_slots or 1) + memory / (all_memory or 1) + cores / (all_cores or 1))

@@ -1,0 +1,116 @@
+"""What a pod holds. The arithmetic of init and sidecar containers is here and nowhere else."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from webhook.model.catalogue import Catalogue
+from webhook.model.demand import Kind
+
+# Bound to its node; reserved between filter and bind; or held for a pod whose victims are ending.
+Standing = Literal["bound", "reserved", "held"]
+
+
+class Grant(Struct, frozen=True, gc=False):
+    """One container's share of one device."""
+
+    chip: str
+    device: str
+    position: int
+    kind: Kind
+    memory: int
+    cores: int  # As booked: percent, or compute units.
+    percent: int  # As asked, which is what a quota counts.
+
+
+class Use(Struct, frozen=True, gc=False):
+    """What a pod books on one device."""
+
+    chip: str
+    device: str
+    slots: int
+    memory: int
+    cores: int
+
+
+class Handover(Struct, frozen=True, gc=False):
+    """A Pending pod that the device plugin may take for the one it is asked about."""
+
+    served: bool
+    since: float
+
+
+class Holding(Struct, frozen=True, gc=False):
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    containers: tuple[str, ...]
+    grants: tuple[Grant, ...]  # In pod order, without those of finished init containers.
+    uses: tuple[Use, ...]
+    standing: Standing = "bound"
+    mode: str | None = None
+    mutex: bool = False
+    priority: int = 0
+    created: float = 0.0
+    ends_by: float | None = None  # Set once the pod is terminating.
+    handover: Handover | None = None
+    unreadable: tuple[tuple[str, str], ...] = ()  # Each chip whose grant cannot be read, and why.
+
+    @property
+    def label(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def peak(amounts: Iterable[tuple[Kind, int]]) -> int:
+    """The most that containers, given in pod order, need at one time."""
+    sidecars = apps = during_init = 0
+    for kind, amount in amounts:
+        if kind == "init":
+            during_init = max(during_init, sidecars + amount)
+        elif kind == "sidecar":
+            sidecars += amount
+        else:
+            apps += amount
+    return max(during_init, sidecars + apps)
+
+
+def use_of(grants: Sequence[Grant]) -> Use:
+    """What a pod's grants on one device, in pod order, add up to."""
+    first = grants[0]
+    if len(grants) == 1:
+        return Use(first.chip, first.device, 1, first.memory, first.cores)
+    return Use(
+        first.chip,
+        first.device,
+        peak((grant.kind, 1) for grant in grants),
+        peak((grant.kind, grant.memory) for grant in grants),
+        peak((grant.kind, grant.cores) for grant in grants),
+    )
+
+
+def by_device(grants: Iterable[Grant]) -> dict[tuple[str, str], list[Grant]]:
+    grouped: dict[tuple[str, str], list[Grant]] = {}
+    for grant in grants:
+        grouped.setdefault((grant.chip, grant.device), []).append(grant)
+    return grouped
+
+
+def uses_of(grants: Iterable[Grant]) -> tuple[Use, ...]:
+    return tuple([use_of(on_device) for on_device in by_device(grants).values()])
+
+
+def quota_charges(grants: Sequence[Grant], catalogue: Catalogue) -> dict[str, int]:
+    """Amount times devices at the pod's peak, by resource. Memory is in MiB."""
+    totals: dict[str, dict[tuple[int, Kind], int]] = {}
+    for grant in grants:
+        chip, container = catalogue.chips[grant.chip], (grant.position, grant.kind)
+        for resource, amount in ((chip.memory_resource, grant.memory), (chip.core_resource, grant.percent)):
+            if resource and amount:
+                by_container = totals.setdefault(resource, {})
+                by_container[container] = by_container.get(container, 0) + amount
+    return {
+        resource: peak([(kind, amount) for (_, kind), amount in by_container.items()])
+        for resource, by_container in totals.items()
+    }

@@ -1,0 +1,52 @@
+"""Why a pod does not fit. The names are HAMi's, where it has one."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Reason(StrEnum):
+    NODE_UNKNOWN = "NodeUnregistered"
+    INVENTORY_UNREADABLE = "NodeInventoryUnreadable"
+    GRANT_UNREADABLE = "PodAllocationUnreadable"
+    TOO_FEW_DEVICES = "NodeInsufficientDevice"
+    MODE = "ModeNotFit"
+    QUOTA = "ResourceQuotaNotFit"
+    UNHEALTHY = "CardNotHealth"
+    TYPE = "CardTypeMismatch"
+    UUID = "CardUuidMismatch"
+    SLOTS = "CardTimeSlicingExhausted"
+    EXCLUSIVE = "ExclusiveDeviceAllocateConflict"
+    MEMORY = "CardInsufficientMemory"
+    CORES = "CardInsufficientCore"
+    CORES_EXHAUSTED = "CardComputeUnitsExhausted"
+    TOO_FEW_FIT = "AllocatedCardsInsufficientRequest"
+
+
+class Shortfall(Struct, frozen=True, gc=False):
+    """A reason, with what was needed and the most that was free, in that reason's unit."""
+
+    reason: Reason
+    needed: int = 0
+    free: int = 0
+    devices: int = 0  # How many it applies to; 0 for the node as a whole.
+    detail: str = ""
+
+
+class Refusal(Struct, frozen=True, gc=False):
+    shortfalls: tuple[Shortfall, ...]
+    chip: str = ""
+    position: int = 0  # The container that found no room.
+    devices: int = 0  # How many of that chip the node has.
+
+    @property
+    def text(self) -> str:
+        """As in `3/8 CardInsufficientMemory, 1/8 CardNotHealth`; kube-scheduler groups equal texts."""
+        return ", ".join(
+            f"{short.devices}/{self.devices} {short.reason}"
+            if short.devices
+            else f"{short.reason} ({short.detail})"
+            if short.detail
+            else str(short.reason)
+            for short in self.shortfalls
+        )

@@ -1,0 +1,192 @@
+"""A pod's allocation annotations, to and from a Holding."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from webhook.model.catalogue import FULL_CORES, HAMI_CORE, Catalogue, Chip
+from webhook.model.device import NodeInfo
+from webhook.model.errors import InputError
+from webhook.model.holding import Grant, Handover, Holding, Standing, uses_of
+from webhook.model.policy import Settings
+from webhook.wire import keys
+from webhook.wire.demands import asked_percent, booked_as, device_policy
+from webhook.wire.lock import awaits_plugin
+from webhook.wire.objects import Pod
+from webhook.wire.requests import Member, Request, device_requests, members
+from webhook.wire.rows import Cell, read_rows, write_rows
+from webhook.wire.times import read_time, read_unix_time
+
+_EXCLUSIVE, _SHARED = "exclusive", "shared"
+
+
+class Claim(Struct, frozen=True):
+    """A preemptor's record of the room that it is making. On the pod, it outlives restarts."""
+
+    node: str
+    victims: tuple[str, ...]  # UIDs.
+    until: int  # Unix seconds.
+    allocation: dict[str, str]  # The annotations that its grant will have.
+
+
+_CLAIMS = msgspec.json.Decoder(Claim)
+
+
+def read_holding(pod: Pod, settings: Settings) -> Holding | None:
+    """What a bound pod that has not finished holds, whichever scheduler placed it."""
+    if not pod.spec.node_name or pod.finished:
+        return None
+    return _holding(pod, pod.spec.node_name, pod.annotations, "bound", settings)
+
+
+def read_claim(pod: Pod, settings: Settings) -> tuple[Claim, Holding] | None:
+    if keys.PREEMPTING not in pod.annotations or pod.spec.node_name or pod.meta.deletion_timestamp:
+        return None
+    try:
+        claim = _CLAIMS.decode(pod.annotations[keys.PREEMPTING])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    holding = _holding(pod, claim.node, claim.allocation, "held", settings)
+    return (claim, holding) if holding and not holding.unreadable else None
+
+
+def _holding(
+    pod: Pod, node: str, allocation: Mapping[str, str], standing: Standing, settings: Settings
+) -> Holding | None:
+    chips = [chip for chip in settings.catalogue.chips.values() if chip.keys.allocated in allocation]
+    if not chips:
+        return None
+    containers = members(pod)
+    requests: list[Request] = []
+    with suppress(InputError):  # The rows say what is held, whatever was asked.
+        requests = device_requests(containers, settings.catalogue)
+    grants: list[Grant] = []
+    unreadable = []
+    for chip in chips:
+        askers = [request for request in requests if request.chip is chip and request.count]
+        try:
+            grants += _grants(read_rows(allocation[chip.keys.allocated]), chip, containers, askers)
+        except InputError as error:
+            unreadable.append((chip.name, f"{chip.keys.allocated}: {error}"))
+    if _init_has_ended(pod, containers):
+        grants = [grant for grant in grants if grant.kind != "init"]
+    sharing = allocation.get(keys.SHARING)
+    created = read_time(pod.meta.creation_timestamp) or 0.0
+    mode = pod.annotations.get(keys.MODE)
+    return Holding(
+        uid=pod.uid,
+        namespace=sys.intern(pod.namespace),
+        name=pod.name,
+        node=sys.intern(node),
+        containers=tuple([sys.intern(member.name) for member in containers]),
+        grants=tuple(grants),
+        uses=uses_of(grants),
+        standing=standing,
+        mode=sys.intern(mode) if mode else None,
+        # A tenant can edit the policy annotation after binding, but not this one.
+        mutex=sharing == _EXCLUSIVE if sharing else device_policy(pod.annotations, settings)[1],
+        priority=pod.spec.priority or 0,
+        created=created,
+        ends_by=read_time(pod.meta.deletion_timestamp),
+        handover=_handover(pod, created) if standing == "bound" else None,
+        unreadable=tuple(unreadable),
+    )
+
+
+def _grants(
+    rows: list[list[Cell]], chip: Chip, containers: list[Member], askers: list[Request]
+) -> list[Grant]:
+    filled = [(position, row) for position, row in enumerate(rows) if row]
+    if len(filled) == len(askers):
+        # Some writers leave out empty rows, so order says more than position.
+        owners = [(request.member, asked_percent(request)) for request in askers]
+    elif filled and filled[-1][0] < len(containers):
+        owners = [(containers[position], FULL_CORES) for position, _ in filled]
+    else:
+        raise InputError(f"its {len(filled)} rows of devices do not match the pod's containers")
+    return [
+        Grant(
+            chip.name,
+            sys.intern(cell.device),
+            member.position,
+            # With rows that cannot be matched, none is taken for an init container's and freed early.
+            booked_as(member, chip) if len(filled) == len(askers) else "app",
+            cell.memory,
+            cell.cores,
+            percent if chip.compute_units else cell.cores,
+        )
+        for (member, percent), (_, row) in zip(owners, filled, strict=True)
+        for cell in row
+    ]
+
+
+def _init_has_ended(pod: Pod, containers: list[Member]) -> bool:
+    statuses = pod.status and pod.status.init_container_statuses
+    if not statuses:
+        return False
+    succeeded = {
+        status.name
+        for status in statuses
+        if status.state and status.state.terminated and not status.state.terminated.exit_code
+    }
+    return all(member.name in succeeded for member in containers if member.kind == "init")
+
+
+def _handover(pod: Pod, created: float) -> Handover | None:
+    if pod.phase != "Pending":
+        return None
+    served = not awaits_plugin(pod)
+    if served and keys.BIND_TIME not in pod.annotations:
+        return None
+    return Handover(served, read_unix_time(pod.annotations.get(keys.BIND_TIME)) or created)
+
+
+def allocation_annotations(holding: Holding, node: NodeInfo, catalogue: Catalogue) -> dict[str, str]:
+    """The lasting record of a grant."""
+    annotations = {keys.SHARING: _EXCLUSIVE if holding.mutex else _SHARED}
+    for name in dict.fromkeys(grant.chip for grant in holding.grants):
+        types = {device.id: device.type for device in node.inventories[name].devices}
+        rows: list[list[Cell]] = [[] for _ in holding.containers]
+        for grant in holding.grants:
+            if grant.chip == name:
+                rows[grant.position].append(
+                    Cell(grant.device, types[grant.device], grant.memory, grant.cores)
+                )
+        annotations[catalogue.chips[name].keys.allocated] = write_rows(rows)
+    return annotations
+
+
+def binding_annotations(holding: Holding, node: NodeInfo, catalogue: Catalogue, now: float) -> dict[str, str]:
+    """Everything that the device plugins read."""
+    seconds = str(int(now))
+    annotations = allocation_annotations(holding, node, catalogue) | {
+        keys.ASSIGNED_NODE: node.name,
+        keys.ASSIGNED_TIME: seconds,
+        keys.BIND_TIME: seconds,
+        keys.BIND_PHASE: "allocating",
+    }
+    for name in dict.fromkeys(grant.chip for grant in holding.grants):
+        chip = catalogue.chips[name]
+        annotations[chip.keys.to_allocate] = annotations[chip.keys.allocated]
+        if chip.keys.runtime:
+            slices = [
+                _runtime_entry(grant, chip, holding.mode) for grant in holding.grants if grant.chip == name
+            ]
+            annotations[chip.keys.runtime] = msgspec.json.encode(slices).decode()
+            annotations[keys.PREDICATE_TIME] = seconds
+    return annotations
+
+
+def _runtime_entry(grant: Grant, chip: Chip, mode: str | None) -> dict[str, Any]:
+    template = None if mode == HAMI_CORE else chip.template_for(grant.memory)
+    entry = {
+        "UUID": grant.device,
+        "temp": template and template.name,
+        "memory": grant.memory,
+        "core": grant.cores,
+    }
+    return {key: value for key, value in entry.items() if value}

@@ -1,0 +1,102 @@
+"""Pods that want devices, to the model."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from webhook.model.catalogue import FULL_CORES, HAMI_CORE, Chip
+from webhook.model.demand import Applicant, Ask, ChipDemand, Demand, DeviceFilter, Kind, Preference, Weights
+from webhook.model.errors import InputError
+from webhook.model.policy import Settings
+from webhook.wire import keys
+from webhook.wire.objects import Pod
+from webhook.wire.preferences import comma_list, read_device_policy, read_node_policy, read_weights
+from webhook.wire.requests import Member, Request, UnreadableField, device_requests, members
+
+T = TypeVar("T")
+
+
+def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
+    """None for a pod with no device. The pod may have missed admission, so nothing is assumed."""
+    containers = members(pod)
+    annotations = pod.annotations
+    declared = annotations.get(keys.MODE) or None
+    asks: dict[str, list[Ask]] = {}
+    for request in device_requests(containers, settings.catalogue):
+        if request.count:
+            asks.setdefault(request.chip.name, []).append(_ask(request, declared))
+    if not asks:
+        return None
+    chips = [settings.catalogue.chips[name] for name in sorted(asks)]
+    order, mutex = device_policy(annotations, settings)
+    node_policy = _read_or(read_node_policy, annotations.get(keys.NODE_POLICY), settings.node_policy)
+    demand = Demand(
+        tuple(
+            [ChipDemand(chip, tuple(asks[chip.name]), _device_filter(chip, annotations)) for chip in chips]
+        ),
+        declared if any(chip.has_modes for chip in chips) else None,
+        mutex,
+        Preference(
+            node_policy == "spread", order, _read_or(read_weights, annotations.get(keys.WEIGHTS), Weights())
+        ),
+    )
+    names = tuple([member.name for member in containers])
+    may_preempt = pod.spec.preemption_policy != "Never"
+    return Applicant(pod.uid, pod.namespace, pod.name, demand, names, pod.spec.priority or 0, may_preempt)
+
+
+def device_policy(annotations: Mapping[str, str], settings: Settings) -> tuple[tuple[str, ...], bool]:
+    default = read_device_policy(settings.device_policy)
+    return _read_or(read_device_policy, annotations.get(keys.DEVICE_POLICY), default)
+
+
+def booked_as(member: Member, chip: Chip) -> Kind:
+    return "app" if chip.compute_units else member.kind
+
+
+def asked_percent(request: Request) -> int:
+    return int(request.cores or 0) or (FULL_CORES if request.chip.compute_units else 0)
+
+
+def has_soft_preferences(pod: Pod) -> bool:
+    """Whether kube-scheduler's own scores have something to say about this pod's node."""
+    return any(
+        terms and terms.preferred_during_scheduling_ignored_during_execution
+        for terms in (pod.spec.affinity or {}).values()
+    ) or any(
+        spread.when_unsatisfiable == "ScheduleAnyway" for spread in pod.spec.topology_spread_constraints or ()
+    )
+
+
+def _ask(request: Request, mode: str | None) -> Ask:
+    chip = request.chip
+    for dimension, amount in request.amounts():
+        if amount < 0 or not isinstance(amount, int):
+            raise UnreadableField(request.path(dimension), f"{amount} must be whole and not negative")
+    if (request.cores or 0) > FULL_CORES:
+        raise UnreadableField(request.path("cores"), f"{request.cores} is above 100; cores are a percentage")
+    memory = chip.mebibytes(request.memory or 0)
+    if memory and chip.has_modes and mode != HAMI_CORE:
+        memory = chip.rounded_memory(memory)
+    member = request.member
+    return Ask(
+        member.position, booked_as(member, chip), int(request.count or 0), memory, asked_percent(request)
+    )
+
+
+def _device_filter(chip: Chip, annotations: Mapping[str, str]) -> DeviceFilter | None:
+    lists = [
+        comma_list(annotations[key]) if key and key in annotations else []
+        for key in (chip.keys.use_uuid, chip.keys.avoid_uuid, chip.keys.use_type, chip.keys.avoid_type)
+    ]
+    if not any(lists):
+        return None
+    use_types, avoid_types = (tuple(word.lower() for word in words) for words in lists[2:])
+    return DeviceFilter(frozenset(lists[0]), frozenset(lists[1]), use_types, avoid_types)
+
+
+def _read_or(read: Callable[[str], T], text: str | None, default: T) -> T:
+    """Admission denies a malformed preference. One that got past it is ignored, as HAMi does."""
+    try:
+        return read(text) if text else default
+    except InputError:
+        return default

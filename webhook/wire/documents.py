@@ -1,0 +1,228 @@
+"""YAML or JSON files, as people save them, to plain values that know their lines."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from webhook.model.errors import InputError
+from webhook.model.findings import Path
+from webhook.model.text import printable, quoted, shortened
+from webhook.wire.limits import MAX_DEPTH, check_depth, too_deep
+
+MAX_ALIAS_VALUES = 100_000
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+class UnreadableLine(InputError):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.line = line
+        self.cause = cause
+
+
+class _ManifestLoader(yaml.CSafeLoader):
+    """Builds what kubectl would send: only JSON's types, with text for keys."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        return {key if isinstance(key, str) else json.dumps(key): value for key, value in mapping.items()}
+
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return str(self.construct_scalar(node))
+
+    def refuse(self, node: yaml.Node) -> None:
+        self.construct_undefined(node)
+
+    def construct_number(self, node: yaml.ScalarNode) -> object:
+        # Kubernetes has no base 60, and a number too long to convert is judged where it is used.
+        if ":" in node.value or len(node.value) > 64:
+            return node.value
+        try:
+            number = (
+                self.construct_yaml_int(node) if node.tag.endswith("int") else self.construct_yaml_float(node)
+            )
+        except (ValueError, IndexError):
+            return node.value
+        return number if abs(number) < float("inf") else node.value
+
+
+class _ConfigLoader(_ManifestLoader):
+    """Keeps `on`, `off` and numbers as text, for the schema to interpret."""
+
+
+for _tag in ("timestamp", "value", "binary"):
+    _ManifestLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _ManifestLoader.construct_text)
+for _tag in ("int", "float"):
+    _ManifestLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _ManifestLoader.construct_number)
+for _tag in ("set", "omap", "pairs"):
+    _ManifestLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _ManifestLoader.refuse)
+for _tag in ("bool", "int", "float"):
+    _ConfigLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _ManifestLoader.construct_text)
+
+
+class Document:
+    def __init__(self, value: Any, source: yaml.Node | str, first_line: int = 1) -> None:
+        self.value = value
+        self._source = source
+        self._first_line = first_line
+
+    def line(self, path: Path = ()) -> int:
+        """The line of the deepest step of the path that the file has."""
+        node = self._tree
+        if node is None:
+            return self._first_line
+        line = node.start_mark.line
+        for step in path:
+            if isinstance(node, yaml.MappingNode):
+                pairs = [(key, value) for key, value in node.value if key.value == step]
+            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+                pairs = [(item, item) for item in node.value[step : step + 1]]
+            else:
+                break
+            if not pairs:
+                break
+            marked, node = pairs[-1]
+            line = marked.start_mark.line
+        return int(line) + self._first_line
+
+    @cached_property
+    def _tree(self) -> yaml.Node | None:
+        if not isinstance(self._source, str):
+            return self._source
+        try:
+            # JSON is read as YAML only for its lines, and YAML has no surrogate escapes.
+            return yaml.compose(self._source.replace("\\u", "__"), _ManifestLoader)
+        except yaml.YAMLError:
+            return None
+
+
+def decode_text(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        raise InputError("not UTF-8 or UTF-16 text; save it as UTF-8") from None
+
+
+def read_documents(data: bytes) -> list[Document]:
+    """Every document of a file that is not empty."""
+    text = decode_text(data)
+    if text.lstrip().startswith(("{", "[")) and (documents := _json_documents(text)):
+        return documents
+    return list(_yaml_documents(text, _ManifestLoader))
+
+
+def read_config(data: bytes, *, keep_text: bool = False) -> list[Any]:
+    """As read_documents, but a repeated key is an error and a null is left out."""
+    loader = _ConfigLoader if keep_text else _ManifestLoader
+    return [
+        _without_nulls(found.value) for found in _yaml_documents(decode_text(data), loader, unique_keys=True)
+    ]
+
+
+def _json_documents(text: str) -> list[Document] | None:
+    """None where the text is not JSON after all, but may be YAML in flow style."""
+    check_depth(text.encode())
+    decoder = json.JSONDecoder(parse_constant=str)
+    documents: list[Document] = []
+    end, line = 0, 1
+    while start := json.decoder.WHITESPACE.match(text, end):  # type: ignore[attr-defined]
+        if start.end() == len(text):
+            break
+        line += text.count("\n", end, start.end())
+        try:
+            value, end = decoder.raw_decode(text, start.end())
+        except (ValueError, RecursionError):
+            return None
+        documents.append(Document(value, text[start.end() : end], line))
+        line += text.count("\n", start.end(), end)
+    return documents
+
+
+def _yaml_documents(text: str, kind: type[_ManifestLoader], unique_keys: bool = False) -> Iterator[Document]:
+    # Files joined with cat keep each one's byte order mark.
+    text = text.replace("\n\ufeff", "\n")
+    loader = kind(text)
+    try:
+        _check_bounds(text)
+        while loader.check_node():
+            node = loader.get_node()
+            assert node is not None
+            if unique_keys:
+                _check_unique_keys(node)
+            if (value := loader.construct_document(node)) is not None:
+                yield Document(value, node)
+    except yaml.MarkedYAMLError as error:
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        hint = "; render templates first, as with helm template" if "{{" in text else ""
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UnreadableLine(line, f"not valid YAML: {printable(shortened(cause, 200))}{hint}") from None
+    except (yaml.YAMLError, KeyError) as error:
+        raise InputError(f"not valid YAML: {printable(str(error).splitlines()[0])}") from None
+    finally:
+        loader.dispose()
+
+
+def _check_bounds(text: str) -> None:
+    """Runs on the event stream, since composing a deep document would overflow the C stack."""
+    anchors: dict[str, tuple[int, int]] = {}  # The values and levels that each stands for.
+    open_nodes: list[tuple[str | None, int]] = []
+    deepest = [0]
+    values = aliased = 0
+    for event in yaml.parse(text, _ManifestLoader):
+        depth = len(open_nodes)
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        if isinstance(event, yaml.ScalarEvent):
+            weight = 1 + len(event.value) // 256
+            values += weight
+            if event.anchor:
+                anchors[event.anchor] = (weight, 0)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, values))
+            deepest.append(depth + 1)
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before = open_nodes.pop()
+            reached = deepest.pop()
+            deepest[-1] = max(deepest[-1], reached)
+            if anchor:
+                anchors[anchor] = (values - values_before, reached - depth + 1)
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors or any(anchor == event.anchor for anchor, _ in open_nodes):
+                raise UnreadableLine(line, f"the alias {quoted(event.anchor)} names no finished anchor")
+            size, levels = anchors[event.anchor]
+            values += size
+            aliased += size
+            deepest[-1] = max(deepest[-1], depth + levels)
+            if aliased > MAX_ALIAS_VALUES:
+                raise UnreadableLine(
+                    line, f"aliases expand to more than {MAX_ALIAS_VALUES} values; use fewer"
+                )
+        if deepest[-1] > MAX_DEPTH:
+            raise UnreadableLine(line, str(too_deep()))
+
+
+def _check_unique_keys(node: yaml.Node) -> None:
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _check_unique_keys(item)
+    elif isinstance(node, yaml.MappingNode):
+        seen = set()
+        for key, value in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
+                if key.value in seen:
+                    raise UnreadableLine(
+                        key.start_mark.line + 1, f"{quoted(key.value)} is set twice; keep one"
+                    )
+                seen.add(key.value)
+            _check_unique_keys(value)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    return value

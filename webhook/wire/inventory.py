@@ -1,0 +1,102 @@
+"""Node objects to the model: the device plugins' inventories."""
+
+import re
+import sys
+from operator import attrgetter
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from webhook.model.catalogue import FULL_CORES, Catalogue, Chip
+from webhook.model.device import Device, Inventory, NodeInfo
+from webhook.model.errors import InputError
+from webhook.model.policy import SOFT_NODE
+from webhook.model.text import quoted
+from webhook.wire.limits import decode_json
+from webhook.wire.objects import NOTHING, Node
+
+_Natural = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+_MOST_DEVICES = 512
+_BUILD = attrgetter("index", "type", "slots", "memory", "cores", "core_step")
+# An id goes into rows as it is, so it cannot hold their separators.
+_DEVICE_ID = re.compile(r"[^,:;]+")
+
+
+class _Entry(Struct, gc=False):
+    """The plugins leave zero values out, so no `health` means unhealthy."""
+
+    id: str
+    index: _Natural = 0
+    count: _Natural = 0
+    devmem: _Natural = 0
+    devcore: _Natural = 0
+    type: str = ""
+    numa: int = 0
+    health: bool = False
+    custominfo: dict[str, Any] | None = None
+
+
+_ENTRIES = msgspec.json.Decoder(Annotated[list[_Entry], Meta(max_length=_MOST_DEVICES)] | None)
+
+
+def read_node(node: Node, catalogue: Catalogue, known: NodeInfo | None = None) -> NodeInfo:
+    annotations = node.annotations
+    soft = annotations[SOFT_NODE] == "true" if SOFT_NODE in annotations else catalogue.soft_by_default
+    allocatable = (node.status and node.status.allocatable) or NOTHING
+    inventories = {}
+    for chip in catalogue.chips.values():
+        text = annotations.get(chip.keys.inventory)
+        if text is None:
+            continue
+        # A dead plugin leaves its annotation behind, but kubelet stops offering its devices.
+        offered = allocatable.get(chip.count_resource) not in ("0", 0)
+        source = hash((text, soft, offered))
+        earlier = known.inventories.get(chip.name) if known else None
+        if earlier and earlier.source == source:
+            inventories[chip.name] = earlier
+            continue
+        try:
+            devices, fault = read_devices(text, chip, soft, offered), None
+        except InputError as error:
+            devices, fault = (), f"{chip.keys.inventory}: {error}"
+        build = hash((chip.name, fault, *map(_BUILD, devices)))
+        inventories[chip.name] = Inventory(chip, devices, fault, source, build)
+    labels = {sys.intern(key): sys.intern(value) for key, value in node.labels.items()}
+    return NodeInfo(
+        sys.intern(node.name), inventories, labels, soft, bool(node.spec and node.spec.unschedulable)
+    )
+
+
+def read_devices(text: str, chip: Chip, soft: bool, offered: bool = True) -> tuple[Device, ...]:
+    entries = decode_json(text.encode(errors="replace"), _ENTRIES, "a list of devices")
+    if not entries:
+        return ()
+    for entry in entries:
+        if not _DEVICE_ID.fullmatch(entry.id):
+            raise InputError(f"the device id {quoted(entry.id)} is empty or holds one of , : ;")
+    if len({entry.id for entry in entries}) < len(entries):
+        raise InputError("two devices have the same id")
+    if chip.modular and len({entry.index for entry in entries}) < len(entries):
+        raise InputError("two dies have the same index")
+    entries.sort(key=lambda entry: entry.index)
+    return tuple([_device(entry, chip, soft, offered) for entry in entries])
+
+
+def _device(entry: _Entry, chip: Chip, soft: bool, offered: bool) -> Device:
+    custom = entry.custominfo or NOTHING
+    network, step = custom.get("NetworkID"), custom.get("cuPerWGP")
+    return Device(
+        id=sys.intern(entry.id),
+        index=entry.index,
+        type=sys.intern(entry.type),
+        slots=entry.count,
+        memory=entry.devmem,
+        # Older plugins advertise physical cores on a soft node, where cores are percentages.
+        cores=max(FULL_CORES, entry.devcore) if soft and chip.has_modes else entry.devcore,
+        advertised_cores=entry.devcore,
+        healthy=entry.health and offered,
+        numa=entry.numa,
+        network=network if chip.networked and isinstance(network, int) else None,
+        core_step=step if isinstance(step, int) and step > 1 else 1,
+    )

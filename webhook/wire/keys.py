@@ -1,0 +1,51 @@
+"""The annotations and labels that are the same for every chip."""
+
+from webhook.model.catalogue import Catalogue
+
+OPT_OUT = "hami.io/webhook"
+MODE = "huawei.com/vnpu-mode"
+NODE_POLICY = "hami.io/node-scheduler-policy"
+DEVICE_POLICY = "hami.io/gpu-scheduler-policy"
+WEIGHTS = "hami.io/device-scoring-weights"
+OVERWRITE_ENV = "hami.io/overwrite-env"
+OVERWRITE_ENV_CONTAINERS = "hami.io/overwrite-env-containers"
+
+ASSIGNED_NODE = "hami.io/vgpu-node"
+ASSIGNED_TIME = "hami.io/vgpu-time"
+BIND_TIME = "hami.io/bind-time"
+BIND_PHASE = "hami.io/bind-phase"
+PREDICATE_TIME = "predicate-time"
+AMD_COMPUTE_UNITS = "hami.io/amd-cu-allocated"
+TO_ALLOCATE_SUFFIX = "-devices-to-allocate"
+ALLOCATED_SUFFIX = "-devices-allocated"
+
+NODE_LOCK = "hami.io/mutex.lock"
+FENCED_LOCK = "npugate.io/fenced-lock"
+
+ORIGINAL_REQUEST = "npugate.io/original-request"
+SHARING = "npugate.io/sharing"
+PREEMPTING = "npugate.io/preempting"
+ATTEMPT = "npugate.io/attempt"
+
+_ALLOCATION = frozenset(
+    (
+        ASSIGNED_NODE,
+        ASSIGNED_TIME,
+        BIND_TIME,
+        BIND_PHASE,
+        PREDICATE_TIME,
+        AMD_COMPUTE_UNITS,
+        SHARING,
+        PREEMPTING,
+    )
+)
+_ROW_SUFFIXES = (TO_ALLOCATE_SUFFIX, ALLOCATED_SUFFIX)
+
+
+def is_allocation(key: str, catalogue: Catalogue) -> bool:
+    """Whether only a scheduler or a device plugin may write this annotation."""
+    return (
+        key in _ALLOCATION
+        or key in catalogue.runtime_keys
+        or (key.startswith("hami.io/") and key.endswith(_ROW_SUFFIXES))
+    )

@@ -1,0 +1,59 @@
+"""The node lock, which tells a device plugin whose devices kubelet is asking for."""
+
+from msgspec import Struct
+
+from webhook.wire import keys
+from webhook.wire.objects import Node, Pod
+from webhook.wire.rows import has_devices
+from webhook.wire.times import read_time, write_time
+
+_AMD_ROWS = f"hami.io/amd{keys.TO_ALLOCATE_SUFFIX}"
+
+
+class NodeLock(Struct, frozen=True):
+    text: str
+    taken: float | None  # None: the text cannot be read, by the plugins either.
+    namespace: str = ""
+    pod: str = ""  # Old HAMi releases name none.
+    # Its taker binds only at the pod version that it saw, so a write to the pod voids the attempt.
+    fenceable: bool = False
+
+    def age(self, now: float) -> float:
+        """A time in the future counts as old too, or a wrong clock could block a node for ever."""
+        return abs(now - self.taken) if self.taken is not None else float("inf")
+
+
+def read_lock(node: Node) -> NodeLock | None:
+    text = node.annotations.get(keys.NODE_LOCK)
+    if text is None:
+        return None
+    taken, *holder = text.split(",")
+    if len(holder) != 2:
+        return NodeLock(text, None if holder else read_time(taken))
+    return NodeLock(
+        text, read_time(taken), holder[0], holder[1], node.annotations.get(keys.FENCED_LOCK) == text
+    )
+
+
+def write_lock(now: float, namespace: str, pod: str, previous: NodeLock | None) -> str:
+    """Never the text that it replaces: a write that changes nothing would not stop a rival's swap."""
+    text = f"{write_time(now)},{namespace},{pod}"
+    return write_lock(now + 1, namespace, pod, None) if previous and previous.text == text else text
+
+
+def awaits_plugin(pod: Pod) -> bool:
+    """Whether kubelet has still to ask a plugin, of any vendor, for this bound pod's devices."""
+    annotations = pod.annotations
+    return (
+        pod.phase == "Pending"
+        and annotations.get(keys.BIND_PHASE) != "failed"
+        and any(
+            key.endswith(keys.TO_ALLOCATE_SUFFIX) and has_devices(rows) for key, rows in annotations.items()
+        )
+    )
+
+
+def needs_lock(pod: Pod) -> bool:
+    """The AMD plugin erases the rows first, and then fails the pod if the lock has moved on."""
+    finishing = _AMD_ROWS in pod.annotations and pod.annotations.get(keys.BIND_PHASE) == "allocating"
+    return awaits_plugin(pod) or (finishing and pod.phase == "Pending")

@@ -1,0 +1,159 @@
+"""The few fields of Kubernetes objects that npugate reads. Decoding skips the rest."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from msgspec import Struct
+
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Fields(Struct, rename="camel", omit_defaults=True, gc=False):
+    """Null and absent are the same to Kubernetes, so every field is optional."""
+
+
+class Metadata(Fields):
+    name: str | None = None
+    generate_name: str | None = None
+    namespace: str | None = None
+    uid: str | None = None
+    resource_version: str | None = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class Object(Fields):
+    metadata: Metadata | None = None
+
+    @property
+    def meta(self) -> Metadata:
+        return self.metadata or Metadata()
+
+    @property
+    def name(self) -> str:
+        return self.meta.name or ""
+
+    @property
+    def namespace(self) -> str:
+        return self.meta.namespace or ""
+
+    @property
+    def uid(self) -> str:
+        return self.meta.uid or f"{self.namespace}/{self.name}"
+
+    @property
+    def version(self) -> int:
+        """Orders two states of objects of one kind."""
+        return version_number(self.meta.resource_version)
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.meta.labels or NOTHING
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return self.meta.annotations or NOTHING
+
+
+def version_number(resource_version: str | None) -> int:
+    text = resource_version or ""
+    return int(text) if text.isdecimal() and len(text) < 64 else 0
+
+
+class Resources(Fields):
+    limits: dict[str, Any] | None = None
+    requests: dict[str, Any] | None = None
+
+
+class EnvVar(Fields):
+    name: Any = None
+    value: Any = None
+    value_from: Any = None
+
+
+class SecurityContext(Fields):
+    privileged: bool | None = None
+
+
+class Container(Fields):
+    name: str | None = None
+    resources: Resources | None = None
+    restart_policy: str | None = None
+    env: list[EnvVar] | None = None
+    security_context: SecurityContext | None = None
+
+
+class AffinityTerms(Fields):
+    preferred_during_scheduling_ignored_during_execution: list[Any] | None = None
+
+
+class SpreadConstraint(Fields):
+    when_unsatisfiable: str | None = None
+
+
+class PodSpec(Fields):
+    init_containers: list[Container] | None = None
+    containers: list[Container] | None = None
+    node_name: str | None = None
+    node_selector: dict[str, str] | None = None
+    scheduler_name: str | None = None
+    runtime_class_name: str | None = None
+    priority: int | None = None
+    preemption_policy: str | None = None
+    affinity: dict[str, AffinityTerms | None] | None = None
+    topology_spread_constraints: list[SpreadConstraint] | None = None
+
+
+class Terminated(Fields):
+    exit_code: int | None = None
+
+
+class ContainerState(Fields):
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Fields):
+    name: str | None = None
+    state: ContainerState | None = None
+
+
+class PodStatus(Fields):
+    phase: str | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+
+
+class Pod(Object, kw_only=True):
+    spec: PodSpec
+    status: PodStatus | None = None
+
+    @property
+    def phase(self) -> str:
+        return (self.status and self.status.phase) or "Pending"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+class NodeSpec(Fields):
+    unschedulable: bool | None = None
+
+
+class NodeStatus(Fields):
+    allocatable: dict[str, Any] | None = None
+
+
+class Node(Object):
+    spec: NodeSpec | None = None
+    status: NodeStatus | None = None
+
+
+class QuotaSpec(Fields):
+    hard: dict[str, Any] | None = None
+
+
+class ResourceQuota(Object):
+    spec: QuotaSpec | None = None

@@ -1,0 +1,93 @@
+"""The device amounts that a pod's containers name, exactly as written."""
+
+from msgspec import Struct
+
+from webhook.model.catalogue import Catalogue, Chip, Dimension
+from webhook.model.demand import Kind
+from webhook.model.errors import InputError
+from webhook.model.findings import Path, field_name
+from webhook.model.quantity import Amount, parse_quantity
+from webhook.wire.objects import NOTHING, Container, Pod
+
+
+class Member(Struct, gc=False):
+    """A container with its place in the pod."""
+
+    container: Container
+    position: int
+    kind: Kind
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.container.name or ""
+
+
+class Request(Struct, gc=False):
+    """One container's amounts of one chip: the limit, else the request, else None."""
+
+    member: Member
+    chip: Chip
+    count: Amount | None = None
+    memory: Amount | None = None
+    cores: Amount | None = None
+
+    def amounts(self) -> list[tuple[Dimension, Amount]]:
+        named: tuple[tuple[Dimension, Amount | None], ...] = (
+            ("count", self.count),
+            ("memory", self.memory),
+            ("cores", self.cores),
+        )
+        return [(dimension, amount) for dimension, amount in named if amount is not None]
+
+    def path(self, dimension: Dimension) -> Path:
+        return (*self.member.path, "resources", "limits", self.chip.resource(dimension))
+
+
+class UnreadableField(InputError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{field_name(path)}: {cause}" if path else cause)
+        self.path = path
+        self.cause = cause
+
+
+def members(pod: Pod) -> list[Member]:
+    found = [
+        Member(
+            init,
+            index,
+            "sidecar" if init.restart_policy == "Always" else "init",
+            ("spec", "initContainers", index),
+        )
+        for index, init in enumerate(pod.spec.init_containers or ())
+    ]
+    for index, app in enumerate(pod.spec.containers or ()):
+        found.append(Member(app, len(found), "app", ("spec", "containers", index)))
+    return found
+
+
+def device_requests(containers: list[Member], catalogue: Catalogue) -> list[Request]:
+    """A count of 0 with no memory or cores is no request."""
+    found: list[Request] = []
+    known = catalogue.resources
+    for member in containers:
+        resources = member.container.resources
+        if resources is None:
+            continue
+        by_chip: dict[str, Request] = {}
+        for section, written in (("requests", resources.requests), ("limits", resources.limits)):
+            for name, quantity in (written or NOTHING).items():
+                if name not in known:
+                    continue
+                chip, dimension = known[name]
+                if chip.name not in by_chip:
+                    by_chip[chip.name] = Request(member, chip)
+                try:
+                    setattr(by_chip[chip.name], dimension, parse_quantity(quantity))
+                except InputError as error:
+                    raise UnreadableField((*member.path, "resources", section, name), str(error)) from None
+        for chip_name in sorted(by_chip):
+            request = by_chip[chip_name]
+            if request.count or request.memory or request.cores:
+                found.append(request)
+    return found

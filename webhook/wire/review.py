@@ -1,0 +1,90 @@
+"""admission.k8s.io/v1 AdmissionReview messages."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from webhook.model.errors import InputError
+from webhook.model.text import shortened
+from webhook.wire.limits import check_depth, decode_json
+
+MAX_BODY = 7 * 2**20
+
+# The API server cuts a longer warning, and drops those past the total.
+_LONGEST_WARNING = 256
+_ALL_WARNINGS = 4000
+_NULL = Raw(b"null")
+
+
+class UserInfo(Struct, gc=False):
+    username: str | None = None
+    groups: list[str] | None = None
+
+
+class GroupKind(Struct, gc=False):
+    group: str | None = None
+    kind: str | None = None
+
+
+class AdmissionRequest(Struct, rename="camel", gc=False):
+    uid: str
+    kind: GroupKind | None = None
+    operation: str | None = None
+    namespace: str | None = None
+    name: str | None = None
+    sub_resource: str | None = None
+    user_info: UserInfo | None = None
+    dry_run: bool | None = None
+    object: Raw = _NULL
+    old_object: Raw = _NULL
+
+
+class _Review(Struct, rename="camel", gc=False):
+    request: AdmissionRequest
+    api_version: str = "admission.k8s.io/v1"
+
+
+_REVIEWS = msgspec.json.Decoder(_Review)
+
+
+def read_review(body: bytes) -> AdmissionRequest:
+    check_depth(body)
+    review = decode_json(body, _REVIEWS, "an AdmissionReview")
+    if review.api_version != "admission.k8s.io/v1":
+        raise InputError("only admission.k8s.io/v1 is served; set admissionReviewVersions to [v1]")
+    return review.request
+
+
+def allowed(uid: str, warnings: list[str], patch: list[dict[str, Any]]) -> bytes:
+    response: dict[str, Any] = {"uid": uid, "allowed": True}
+    if patch:
+        response["patchType"] = "JSONPatch"
+        response["patch"] = msgspec.json.encode(patch)  # Bytes are encoded as base64.
+    return _review(response, warnings)
+
+
+def refused(uid: str, warnings: list[str], code: int, message: str) -> bytes:
+    reason = "Forbidden" if code == 403 else "BadRequest"
+    status = {"code": code, "reason": reason, "message": message}
+    return _review({"uid": uid, "allowed": False, "status": status}, warnings)
+
+
+def _review(response: dict[str, Any], warnings: list[str]) -> bytes:
+    if warnings:
+        response["warnings"] = _fitted(warnings)
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+    return msgspec.json.encode(review)
+
+
+def _fitted(warnings: list[str]) -> list[str]:
+    distinct = list(dict.fromkeys(warnings))
+    kept: list[str] = []
+    room = _ALL_WARNINGS - _LONGEST_WARNING
+    for warning in distinct:
+        line = shortened(warning, _LONGEST_WARNING)
+        room -= len(line)
+        if room < 0:
+            return [*kept, f"and {len(distinct) - len(kept)} more warnings; npugate check lists them all"]
+        kept.append(line)
+    return kept
