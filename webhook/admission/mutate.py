@@ -1,0 +1,101 @@
+"""The mutations of a new pod, in order. A second pass changes nothing."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from webhook.admission.amounts import AmountMutator
+from webhook.admission.editor import PodEditor
+from webhook.admission.subject import Subject
+from webhook.model.catalogue import HAMI_CORE, TEMPLATE
+from webhook.model.findings import Finding
+from webhook.model.policy import NO_MODE
+from webhook.model.text import quoted
+from webhook.wire import keys
+
+VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"
+
+_SWITCHES = msgspec.json.Decoder(dict[str, str | bool])
+_TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def mutate(subject: Subject, editor: PodEditor) -> tuple[list[Finding], list[Finding]]:
+    """Returns notices of what changed, and findings about what could not."""
+    amounts = AmountMutator(subject, editor)
+    conflicts: list[Finding] = []
+    for request in subject.requests:
+        amounts.normalise(request)
+    if subject.ours and subject.requests:
+        _set_mode(subject, editor)
+        for request in subject.ascend_requests:
+            amounts.settle_memory(request)
+        conflicts += _add_selectors(subject, editor)
+        _set_scheduler_and_runtime(subject, editor)
+    if subject.ours:
+        _hide_devices(subject, editor)
+    amounts.record_originals()
+    return amounts.notices, conflicts
+
+
+def _set_mode(subject: Subject, editor: PodEditor) -> None:
+    if not subject.ascend_requests or subject.pod.annotations.get(keys.MODE):
+        return
+    subject.mode = subject.mode or _default_mode(subject)
+    if subject.mode:
+        editor.set_annotation(keys.MODE, subject.mode)
+
+
+def _default_mode(subject: Subject) -> str | None:
+    if mode := subject.settings.policy.mode_for(subject.namespace):
+        return None if mode == NO_MODE else mode
+    sliced = any(
+        0 < request.chip.mebibytes(request.memory or 0) < request.chip.memory_allocatable
+        for request in subject.ascend_requests
+    )
+    return HAMI_CORE if sliced and subject.settings.catalogue.soft_by_default else TEMPLATE
+
+
+def _add_selectors(subject: Subject, editor: PodEditor) -> Iterator[Finding]:
+    wanted: dict[str, str] = {}
+    for selector in subject.settings.policy.node_selectors:
+        for request in subject.requests:
+            if selector.matches(request.chip, subject.mode, subject.namespace):
+                wanted.update(selector.labels)
+    for key, value in wanted.items():
+        own = (subject.pod.spec.node_selector or {}).get(key)
+        if own is None:
+            editor.set_selector(key, value)
+        elif own != value:
+            problem = f"nodeSelector {key} is {quoted(own)}, but nodes for this request have {quoted(value)}"
+            yield Finding("selector-conflict", ("spec", "nodeSelector", key), problem, "remove that key")
+
+
+def _set_scheduler_and_runtime(subject: Subject, editor: PodEditor) -> None:
+    spec = subject.pod.spec
+    if spec.scheduler_name != subject.settings.scheduler_name:
+        editor.set_scheduler(subject.settings.scheduler_name)
+    for request in subject.requests:
+        if request.chip.runtime_class and not spec.runtime_class_name:
+            editor.set_runtime_class(request.chip.runtime_class)
+
+
+def _hide_devices(subject: Subject, editor: PodEditor) -> None:
+    """Ascend images often ask for every device by default; a blank value keeps them from the runtime."""
+    annotations = subject.pod.annotations
+    for_pod = subject.settings.catalogue.overwrite_env
+    if keys.OVERWRITE_ENV in annotations:
+        for_pod = _TRUTH.get(annotations[keys.OVERWRITE_ENV].lower(), for_pod)
+    by_container = _container_switches(annotations.get(keys.OVERWRITE_ENV_CONTAINERS))
+    if not for_pod and not by_container:
+        return
+    with_npu = {request.member.position for request in subject.ascend_requests}
+    for member in subject.members:
+        if member.position not in with_npu and _TRUTH.get(by_container.get(member.name, ""), for_pod):
+            editor.blank_env(member, VISIBLE_DEVICES)
+
+
+def _container_switches(text: str | None) -> dict[str, str]:
+    try:
+        return {name: str(value).lower() for name, value in _SWITCHES.decode(text).items()} if text else {}
+    except (msgspec.DecodeError, UnicodeError):
+        return {}
