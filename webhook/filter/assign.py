@@ -1,0 +1,204 @@
+"""Finds devices of one chip for all of a pod's containers: greedily, then by search."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from webhook.filter.checks import grant_on, needs, obstacle
+from webhook.filter.groups import Merit, Unit, pick, units, whole_modules
+from webhook.model.demand import Ask, ChipDemand, Demand
+from webhook.model.device import Load
+from webhook.model.holding import Grant, peak
+from webhook.model.reasons import Reason, Refusal, Shortfall
+
+# Past either bound the greedy answer stands, so one odd pod cannot stall the scheduler.
+MOST_SEARCH_STEPS = 1000
+MOST_SEARCHED_CONTAINERS = 16
+
+Assignment = list[tuple[Ask, list[Load]]]
+_Own = dict[str, tuple[Grant, ...]]  # The pod's grants so far, by device.
+
+
+class Assigner:
+    def __init__(self, loads: list[Load], wanted: ChipDemand, demand: Demand) -> None:
+        self._loads = loads
+        self._wanted = wanted
+        self._chip = wanted.chip
+        self._mutex = demand.mutex
+        self._preference = demand.preference
+        self._keep_apart = False
+        self._steps_left = 0
+
+    def assign(self) -> Assignment | None:
+        asks = self._wanted.asks
+        if len(asks) == 1:
+            chosen = self._best(asks[0], {})
+            return [(asks[0], chosen)] if chosen else None
+        if not self._is_plausible():
+            return None
+        # The Ascend plugin gives every container on an NPU the last one's slice.
+        unequal = self._chip.has_modes and len({(ask.memory, ask.cores) for ask in asks}) > 1
+        for keep_apart in (True, False) if unequal else (False,):
+            self._keep_apart = keep_apart
+            assignment, _ = self._greedy()
+            if len(assignment) == len(asks):
+                return assignment
+            if len(asks) <= MOST_SEARCHED_CONTAINERS:
+                self._steps_left = MOST_SEARCH_STEPS
+                hardest_first = sorted(
+                    asks, key=lambda ask: (ask.memory > 0, -ask.memory, -ask.cores, -ask.count)
+                )
+                if found := self._search(hardest_first, {}):
+                    return sorted(found, key=lambda entry: entry[0].position)
+        return None
+
+    def refusal(self) -> Refusal:
+        """Why the first container that finds no room does not, for a pod that does not fit."""
+        self._keep_apart = False
+        assignment, own = self._greedy()
+        ask = self._wanted.asks[len(assignment)]
+        tally: Counter[Reason] = Counter()
+        closest: dict[Reason, tuple[int, int]] = {}
+        fitting = []
+        for load in self._loads:
+            if found := obstacle(load, self._wanted, ask, self._mutex, own.get(load.device.id)):
+                reason, needed, free = found
+                tally[reason] += 1
+                if reason not in closest or needed - free < closest[reason][0] - closest[reason][1]:
+                    closest[reason] = (needed, free)
+            else:
+                fitting.append(load)
+        shortfalls = [
+            Shortfall(reason, closest[reason][0], max(closest[reason][1], 0), devices)
+            for reason, devices in sorted(tally.items(), key=lambda entry: (-entry[1], entry[0]))
+        ]
+        if fitting:
+            usable = 2 * len(whole_modules(fitting)) if self._chip.paired else len(fitting)
+            shortfalls.append(Shortfall(Reason.TOO_FEW_FIT, ask.count, usable, len(fitting)))
+        return Refusal(tuple(shortfalls), self._chip.name, ask.position, len(self._loads))
+
+    def _is_plausible(self) -> bool:
+        """Bounds that spare most full nodes the search."""
+        asks = self._wanted.asks
+        usable: dict[str, Load] = {}
+        for ask in {(ask.count, ask.memory, ask.cores): ask for ask in asks}.values():
+            fitting = [load for unit in units(self._chip, self._fitting(ask, {})) for load in unit]
+            if len(fitting) < ask.count:
+                return False
+            usable.update((load.device.id, load) for load in fitting)
+        loads = usable.values()
+        smallest = min(load.device.memory for load in loads)
+        memory = peak((ask.kind, ask.count * (ask.memory or smallest)) for ask in asks)
+        slots = peak((ask.kind, ask.count) for ask in asks)
+        return memory <= sum(load.device.memory - load.memory for load in loads) and slots <= sum(
+            load.device.slots - load.slots for load in loads
+        )
+
+    def _greedy(self) -> tuple[Assignment, _Own]:
+        """Stops at the first container that finds no room."""
+        assignment: Assignment = []
+        own: _Own = {}
+        for ask in self._wanted.asks:
+            chosen = self._best(ask, own)
+            if chosen is None:
+                break
+            assignment.append((ask, chosen))
+            own = self._with(own, ask, chosen)
+        return assignment, own
+
+    def _search(self, asks: list[Ask], own: _Own) -> Assignment | None:
+        ask, *later = asks
+        if not later:
+            last = self._best(ask, own)
+            return [(ask, last)] if last else None
+        alike: dict[object, list[Unit]] = {}
+        for unit in units(self._chip, self._fitting(ask, own)):
+            alike.setdefault(tuple(_likeness(load, own) for load in unit), []).append(unit)
+        size = 2 if self._chip.paired else 1
+        for choice in _choices(list(alike.values()), ask.count // size) if ask.count % size == 0 else ():
+            if self._steps_left <= 0:
+                break
+            self._steps_left -= 1
+            chosen = sorted((load for unit in choice for load in unit), key=lambda load: load.device.index)
+            if rest := self._search(later, self._with(own, ask, chosen)):
+                return [(ask, chosen), *rest]
+        return None
+
+    def _fitting(self, ask: Ask, own: _Own) -> list[Load]:
+        wanted, mutex = self._wanted, self._mutex
+        if not own:
+            return [load for load in self._loads if not obstacle(load, wanted, ask, mutex, None)]
+        fitting = [
+            load for load in self._loads if not obstacle(load, wanted, ask, mutex, own.get(load.device.id))
+        ]
+        if not self._keep_apart:
+            return fitting
+        return [
+            load
+            for load in fitting
+            if all(
+                (grant.memory, grant.cores) == (ask.memory or load.device.memory, ask.cores)
+                for grant in own.get(load.device.id, ())
+            )
+        ]
+
+    def _best(self, ask: Ask, own: _Own) -> list[Load] | None:
+        fitting = self._fitting(ask, own)
+        if len(fitting) < ask.count:
+            return None
+        chip, order, weights = self._chip, self._preference.device_order, self._preference.weights
+
+        def merit(load: Load) -> Merit:
+            device = load.device
+            mine = own.get(device.id)
+            slots, memory, cores = needs(device, chip, ask, mine)
+            fullness = (
+                weights.slot * (load.slots + slots) / device.slots
+                + weights.memory * (load.memory + memory) / device.memory
+                + weights.core * (load.cores + cores) / (device.cores or 1)
+            )
+            # A device that an init container has finished with costs the pod nothing more.
+            new = not mine or slots > peak((grant.kind, 1) for grant in mine)
+            if len(order) == 1 and order[0] != "numa":
+                return (new, fullness if order[0] == "spread" else -fullness)
+            keys = {"spread": fullness, "binpack": -fullness, "numa": device.numa}
+            return (new, *[keys[word] for word in order])
+
+        return pick(chip, fitting, ask.count, merit, by_numa=order[0] == "numa")
+
+    def _with(self, own: _Own, ask: Ask, chosen: list[Load]) -> _Own:
+        grown = dict(own)
+        for load in chosen:
+            grants = (*own.get(load.device.id, ()), grant_on(load.device, self._chip, ask))
+            grown[load.device.id] = tuple(sorted(grants, key=lambda grant: grant.position))
+        return grown
+
+
+def _likeness(load: Load, own: _Own) -> object:
+    """Fitting devices that agree in this are interchangeable, so the search tries only one."""
+    device = load.device
+    mine = tuple(grant.position for grant in own.get(device.id, ()))
+    return (
+        device.slots,
+        device.memory,
+        device.cores,
+        device.core_step,
+        load.slots,
+        load.memory,
+        load.cores,
+        mine,
+    )
+
+
+def _choices(classes: list[list[Unit]], count: int) -> Iterator[list[Unit]]:
+    """Every way to take `count` units that differs in how many come from each class."""
+    if not count:
+        yield []
+        return
+    available = sum(map(len, classes))
+    for place, members in enumerate(classes):
+        if available < count:
+            return
+        available -= len(members)
+        for taken in range(min(count, len(members)), max(count - available, 1) - 1, -1):
+            for rest in _choices(classes[place + 1 :], count - taken):
+                yield members[:taken] + rest

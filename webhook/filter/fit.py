@@ -1,0 +1,108 @@
+"""The one Fit, for every vendor: can this node take this pod, and on which devices?"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.filter.assign import Assigner, Assignment
+from webhook.filter.checks import grant_on
+from webhook.filter.groups import network_share
+from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Chip
+from webhook.model.demand import Applicant, ChipDemand, Demand
+from webhook.model.device import NodeInfo, NodeState, node_state
+from webhook.model.holding import Holding, Standing, uses_of
+from webhook.model.reasons import Reason, Refusal, Shortfall
+
+_NETWORK_WEIGHT = 10
+
+
+class Placement(Struct, frozen=True, gc=False):
+    node: str
+    rank: float  # Lower is better.
+    assignments: list[tuple[Chip, Assignment]]
+
+    def holding(self, applicant: Applicant, standing: Standing = "reserved") -> Holding:
+        grants = tuple(
+            grant_on(load.device, chip, ask)
+            for chip, assignment in self.assignments
+            for ask, loads in assignment
+            for load in loads
+        )
+        return Holding(
+            applicant.uid,
+            applicant.namespace,
+            applicant.name,
+            self.node,
+            applicant.containers,
+            grants,
+            uses_of(grants),
+            standing,
+            applicant.demand.mode,
+            applicant.demand.mutex,
+            applicant.priority,
+        )
+
+
+def fit(state: NodeState, demand: Demand) -> Placement | None:
+    rank = state.usage if demand.preference.spread_nodes else -state.usage
+    assignments = []
+    for wanted in demand.chips:
+        if node_shortfall(state, wanted, demand.mode):
+            return None
+        assignment = Assigner(state.loads[wanted.chip.name], wanted, demand).assign()
+        if assignment is None:
+            return None
+        assignments.append((wanted.chip, assignment))
+        if wanted.chip.networked:
+            for ask, loads in assignment:
+                rank += _NETWORK_WEIGHT * (1 - network_share(loads)) if ask.count > 1 else 0
+    return Placement(state.info.name, rank, assignments)
+
+
+def refusal(state: NodeState, demand: Demand) -> Refusal:
+    """Why `fit` gave None. Apart from it because most refusals are never shown."""
+    for wanted in demand.chips:
+        if shortfall := node_shortfall(state, wanted, demand.mode):
+            return Refusal((shortfall,), wanted.chip.name, devices=len(state.loads.get(wanted.chip.name, ())))
+    assigners = [Assigner(state.loads[wanted.chip.name], wanted, demand) for wanted in demand.chips]
+    return next(
+        (assigner for assigner in assigners[:-1] if assigner.assign() is None), assigners[-1]
+    ).refusal()
+
+
+def could_ever_fit(info: NodeInfo, demand: Demand) -> bool:
+    """Whether the node could take the pod if it were empty and well."""
+    inventories = {}
+    for wanted in demand.chips:
+        inventory = info.inventories.get(wanted.chip.name)
+        if inventory is None or inventory.fault:
+            return inventory is not None
+        devices = tuple(
+            [device if device.healthy else replace(device, healthy=True) for device in inventory.devices]
+        )
+        inventories[wanted.chip.name] = replace(inventory, devices=devices)
+    return fit(node_state(replace(info, inventories=inventories), ()), demand) is not None
+
+
+def node_shortfall(state: NodeState, wanted: ChipDemand, mode: str | None) -> Shortfall | None:
+    """What rules the node out before any one device is looked at."""
+    chip, inventory = wanted.chip, state.info.inventories.get(wanted.chip.name)
+    if inventory and inventory.fault:
+        return Shortfall(Reason.INVENTORY_UNREADABLE, detail=inventory.fault)
+    present = len(inventory.devices) if inventory else 0
+    for ask in wanted.asks:
+        if ask.count > present:
+            return Shortfall(Reason.TOO_FEW_DEVICES, ask.count, present)
+    if chip.has_modes and not _mode_fits(wanted, mode, state.info.soft):
+        return Shortfall(Reason.MODE)
+    if chip.name in state.blocked:
+        # Tenants read this, so it does not name the pod.
+        return Shortfall(
+            Reason.GRANT_UNREADABLE, detail=f"a pod's {chip.keys.allocated}; npugate audit names it"
+        )
+    return None
+
+
+def _mode_fits(wanted: ChipDemand, mode: str | None, soft_node: bool) -> bool:
+    if mode == TEMPLATE and soft_node:
+        return not any(ask.memory and wanted.chip.template_for(ask.memory) for ask in wanted.asks)
+    return soft_node or mode != HAMI_CORE

@@ -1,0 +1,57 @@
+"""Namespace quotas on device memory and cores."""
+
+from collections.abc import Mapping
+
+from webhook.ledger import Ledger
+from webhook.model.demand import Applicant, Demand
+from webhook.model.holding import Holding, peak, quota_charges
+from webhook.model.reasons import Reason, Refusal, Shortfall
+
+
+class Allowance:
+    """What a pod's namespace has left, not counting the pod itself or those in `freed`."""
+
+    def __init__(self, ledger: Ledger, applicant: Applicant, freed: tuple[str, ...] = ()) -> None:
+        self._catalogue = ledger.settings.catalogue
+        self.limits = ledger.quota_limits(applicant.namespace)
+        self._used = (
+            ledger.quota_used(applicant.namespace, without=(applicant.uid, *freed)) if self.limits else {}
+        )
+
+    def refuses(self, holding: Holding) -> Refusal | None:
+        return (
+            self._exceeded(quota_charges(holding.grants, self._catalogue), self._used)
+            if self.limits
+            else None
+        )
+
+    def refuses_anywhere(self, demand: Demand) -> Refusal | None:
+        return self._exceeded(_least_charges(demand), self._used) if self.limits else None
+
+    def refuses_for_ever(self, demand: Demand) -> Refusal | None:
+        return self._exceeded(_least_charges(demand), {})
+
+    def spend(self, holding: Holding) -> None:
+        """For trying several pods in a row."""
+        for resource, amount in quota_charges(holding.grants, self._catalogue).items():
+            self._used[resource] = self._used.get(resource, 0) + amount
+
+    def _exceeded(self, charges: Mapping[str, int], used: Mapping[str, int]) -> Refusal | None:
+        for resource, needed in charges.items():
+            if needed and resource in self.limits:
+                free = max(self.limits[resource] - used.get(resource, 0), 0)
+                if needed > free:
+                    detail = f"limits.{resource}: needs {needed}, {free} of {self.limits[resource]} left"
+                    return Refusal((Shortfall(Reason.QUOTA, needed, free, detail=detail),))
+        return None
+
+
+def _least_charges(demand: Demand) -> dict[str, int]:
+    """The memory of a whole device is known only once the node is, so here it counts as 1."""
+    charges = {}
+    for wanted in demand.chips:
+        charges[wanted.chip.memory_resource] = peak(
+            (ask.kind, ask.count * (ask.memory or 1)) for ask in wanted.asks
+        )
+        charges[wanted.chip.core_resource] = peak((ask.kind, ask.count * ask.cores) for ask in wanted.asks)
+    return charges
