@@ -1,0 +1,229 @@
+"""Binds a pod with its devices, so that no fault or rival can book one past its budget.
+
+The node is read, and no Binding under its last lock can land any more. The pod is then written, and
+the ledger catches up with that write, so it holds every earlier Binding. The lock is taken at the
+node version first read, so nobody has bound in between. The Binding names the pod version written,
+so whoever takes the lock over can void it by writing to the pod.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from webhook.cluster.api import ApiError, resource_path
+from webhook.cluster.lock import NodeLocks
+from webhook.cluster.mirror import Mirror
+from webhook.cluster.pods import get_pod, patch_pod, touch_pod
+from webhook.filter.fit import fit, refusal
+from webhook.filter.quota import Allowance
+from webhook.model.demand import Applicant
+from webhook.model.device import NodeInfo
+from webhook.model.errors import InputError
+from webhook.model.holding import Holding
+from webhook.wire import keys
+from webhook.wire.allocation import binding_annotations
+from webhook.wire.demands import read_applicant
+from webhook.wire.extender import BindRequest
+from webhook.wire.inventory import read_node
+from webhook.wire.objects import Node, Pod
+
+# Together they stay inside the 30 s that kube-scheduler waits.
+_BIND_SECONDS = 20
+_UNDO_SECONDS = 5
+RESERVATION_SECONDS = 30
+
+_BINDING_SECONDS = 5
+_RIVAL_GRACE_SECONDS = 2
+_RELEASE_SECONDS = 0.2
+_POLL_SECONDS = 1
+_LONGEST_LABEL = 63
+
+
+class BindError(Exception):
+    """Why a pod was not bound. Tenants read it, so it names no other pod."""
+
+
+class Binder:
+    def __init__(self, mirror: Mirror, locks: NodeLocks) -> None:
+        self._mirror = mirror
+        self._locks = locks
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def bind(self, request: BindRequest) -> Holding | None:
+        """Returns what the pod was granted, if this call granted it."""
+        ledger = self._mirror.ledger
+        if reserved := ledger.reservation(request.uid):
+            ledger.reserve(reserved, time.time() + RESERVATION_SECONDS)
+        attempt = _Attempt(self._mirror, self._locks, request)
+        queue = self._queues.setdefault(request.node, asyncio.Lock())
+        deadline = asyncio.get_running_loop().time() + _BIND_SECONDS
+        try:
+            async with asyncio.timeout_at(deadline):
+                if not reserved and await attempt.bind_if_plain():
+                    return None
+                await queue.acquire()
+            try:
+                return await attempt.run(deadline)
+            finally:
+                queue.release()
+        except TimeoutError:
+            raise BindError(f"timed out on {request.node}: {attempt.waiting_for}") from None
+        except (ApiError, InputError) as error:
+            raise BindError(str(error)) from None
+        finally:
+            ledger.release(request.uid)
+
+
+class _Attempt:
+    def __init__(self, mirror: Mirror, locks: NodeLocks, request: BindRequest) -> None:
+        self._mirror, self._ledger, self._api = mirror, mirror.ledger, mirror.api
+        self._locks = locks
+        self._request = request
+        self._pod = (request.namespace, request.name)
+        self._touched = self._may_hold_lock = False
+        self._granted: Holding | None = None
+        self.waiting_for = "earlier pods are still being bound there"
+
+    async def bind_if_plain(self) -> bool:
+        """kube-scheduler also sends pods that ask for 0 devices. They need no lock."""
+        pod = self._same_pod(await get_pod(self._api, *self._pod))
+        if pod.spec.node_name:
+            return self._is_bound_here(pod)
+        if read_applicant(pod, self._ledger.settings):
+            return False
+        await self._post_binding(pod, {})
+        return True
+
+    async def run(self, deadline: float) -> Holding | None:
+        try:
+            async with asyncio.timeout_at(deadline):
+                while not await self._try_once():
+                    pass
+        except (TimeoutError, ApiError, InputError, BindError):
+            if not await self._undo():
+                raise
+        return self._granted
+
+    async def _try_once(self) -> bool:
+        request = self._request
+        await self._wait_for_plugin()
+        self.waiting_for = "the API server is slow to answer"
+        node = await self._locks.read(request.node)
+        if not await self._locks.is_spent(node, _RIVAL_GRACE_SECONDS, self._pod):
+            self.waiting_for = f"another pod holds its {keys.NODE_LOCK}"
+            await asyncio.sleep(_RELEASE_SECONDS)
+            return False
+        self._touched = True
+        label = {keys.ASSIGNED_NODE: request.node} if len(request.node) <= _LONGEST_LABEL else None
+        pod = self._same_pod(await touch_pod(self._api, *self._pod, request.uid, label))
+        if pod.spec.node_name:
+            return self._is_bound_here(pod)
+        applicant = read_applicant(pod, self._ledger.settings)
+        if applicant is None:
+            await self._post_binding(pod, {})
+            return True
+        await self._mirror.catch_up(pod.version, request.node, request.namespace)
+        if self._plugin_is_busy():
+            return False
+        if sum(len(wanted.asks) for wanted in applicant.demand.chips) > 1:
+            await self._hide_served_pods()
+        self._may_hold_lock = True
+        locked = await self._locks.take(node, *self._pod)
+        return locked is not None and await self._grant(pod, applicant, locked)
+
+    async def _grant(self, pod: Pod, applicant: Applicant, node: Node) -> bool:
+        ledger, catalogue = self._ledger, self._ledger.settings.catalogue
+        info = read_node(node, catalogue, ledger.nodes.get(node.name))
+        self._granted = holding = self._fit(info, applicant)
+        now = time.time()
+        ledger.reserve(holding, now + RESERVATION_SECONDS)
+        try:
+            await self._post_binding(pod, binding_annotations(holding, info, catalogue, now))
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            self.waiting_for = f"the pod keeps changing: {error}"
+            await asyncio.sleep(_RELEASE_SECONDS)
+            return False
+        ledger.assume_bound(applicant.uid, pod.version, now)
+        return True
+
+    def _fit(self, info: NodeInfo, applicant: Applicant) -> Holding:
+        state = self._ledger.state_for(info, applicant)
+        placement = fit(state, applicant.demand)
+        if placement is None:
+            raise BindError(f"no longer fits on {info.name}: {refusal(state, applicant.demand).text}")
+        holding = placement.holding(applicant)
+        if over := Allowance(self._ledger, applicant).refuses(holding):
+            raise BindError(f"no longer fits: {over.text}")
+        return holding
+
+    async def _post_binding(self, pod: Pod, annotations: dict[str, str]) -> None:
+        metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
+        if annotations:
+            metadata["resourceVersion"] = pod.meta.resource_version or ""
+        target = {"apiVersion": "v1", "kind": "Node", "name": self._request.node}
+        binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
+        await self._api.request(
+            "POST", resource_path("pods", *self._pod) + "/binding", binding, None, _BINDING_SECONDS
+        )
+
+    def _plugin_is_busy(self) -> bool:
+        overdue = time.time() - self._locks.timeout
+        return any(
+            holding.handover and not holding.handover.served and holding.handover.since > overdue
+            for holding in self._ledger.holdings(self._request.node).values()
+            if holding.uid != self._request.uid
+        )
+
+    async def _wait_for_plugin(self) -> None:
+        """The Ascend plugin lets the lock go after a pod's first container, so the rows are what counts."""
+        node = self._request.node
+        if self._plugin_is_busy():
+            self.waiting_for = "its device plugin has not yet served the previous pod"
+        while not await self._mirror.until(lambda: not self._plugin_is_busy(), _POLL_SECONDS):
+            await self._mirror.reread_node(node)
+        # A live plugin is about to release the lock, and racing it would only cost a retry.
+        await self._mirror.until(lambda: node not in self._ledger.locks, _RELEASE_SECONDS)
+
+    async def _hide_served_pods(self) -> None:
+        """With the lock gone, the plugin gives a second container to any Pending pod that has a bind time."""
+        for holding in list(self._ledger.holdings(self._request.node).values()):
+            if holding.handover:
+                patch = {"annotations": {keys.BIND_TIME: None}}
+                await patch_pod(self._api, holding.namespace, holding.name, holding.uid, patch)
+
+    async def _undo(self) -> bool:
+        """Leaves nothing behind. True if the Binding turns out to have landed."""
+        if not self._touched:
+            return False
+        request = self._request
+        with suppress(TimeoutError, ApiError):  # Whatever is left, the caretaker clears.
+            async with asyncio.timeout(_UNDO_SECONDS):
+                pod = await touch_pod(self._api, *self._pod, request.uid)
+                if pod and pod.spec.node_name == request.node:
+                    self._mirror.adopt(pod)
+                    return True
+                if self._may_hold_lock:
+                    await self._locks.clear_if_spent(request.node, 0, self._pod)
+                if pod and keys.ASSIGNED_NODE in pod.labels:
+                    await self._correct_label(pod)
+        return False
+
+    async def _correct_label(self, pod: Pod) -> None:
+        node = pod.spec.node_name if len(pod.spec.node_name or "") <= _LONGEST_LABEL else None
+        patch = {"resourceVersion": pod.meta.resource_version, "labels": {keys.ASSIGNED_NODE: node}}
+        await patch_pod(self._api, *self._pod, pod.uid, patch)
+
+    def _same_pod(self, pod: Pod | None) -> Pod:
+        if pod is None or pod.uid != self._request.uid:
+            raise BindError("the pod with that UID no longer exists")
+        if pod.meta.deletion_timestamp:
+            raise BindError("the pod is being deleted")
+        return pod
+
+    def _is_bound_here(self, pod: Pod) -> bool:
+        if pod.spec.node_name != self._request.node:
+            raise BindError(f"the pod is already bound to {pod.spec.node_name}")
+        return True

@@ -1,0 +1,65 @@
+"""Kubernetes events on pods, written in the background so that they never hold scheduling up."""
+
+import asyncio
+import logging
+import time
+from typing import Any, Protocol
+
+from webhook.cluster.api import Api, ApiError, resource_path
+from webhook.model.text import shortened
+from webhook.wire.times import write_time
+
+_BACKLOG = 2000
+_LONGEST_MESSAGE = 1024
+
+log = logging.getLogger(__name__)
+
+
+class PodIdentity(Protocol):
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def uid(self) -> str: ...
+
+
+class Events:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._backlog: asyncio.Queue[dict[str, Any]] = asyncio.Queue(_BACKLOG)
+
+    def record(self, pod: PodIdentity, reason: str, message: str, *, warning: bool = False) -> None:
+        if self._backlog.full():
+            self._backlog.get_nowait()
+        now = write_time(time.time())
+        involved = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "uid": pod.uid,
+        }
+        self._backlog.put_nowait(
+            {
+                "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{time.time_ns():x}"},
+                "involvedObject": involved,
+                "reason": reason,
+                "message": shortened(message, _LONGEST_MESSAGE),
+                "type": "Warning" if warning else "Normal",
+                "source": {"component": "npugate"},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+        )
+
+    async def run(self) -> None:
+        while True:
+            event = await self._backlog.get()
+            try:
+                await self._api.request(
+                    "POST", resource_path("events", event["involvedObject"]["namespace"]), event
+                )
+            except ApiError as error:
+                log.debug("event not written", extra={"reason": event["reason"], "cause": str(error)})

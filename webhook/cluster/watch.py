@@ -1,0 +1,187 @@
+"""List, then watch, one kind of object, through expired versions, silence and restarts."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from webhook.cluster.api import Api, ApiError, Query
+from webhook.model.errors import InputError
+from webhook.wire.limits import decode_json
+from webhook.wire.objects import Object, version_number
+
+T = TypeVar("T", bound=Object)
+
+# The server ends every watch after this long, so one that outlasts it is dead.
+WATCH_SECONDS = 10
+_SILENCE_SECONDS = 5
+_PAGE_SIZE = 500
+_LIST_SECONDS = 60
+_OBJECTS_BETWEEN_PAUSES = 50
+_LONGEST_BACKOFF = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class _ListMetadata(Struct, rename="camel"):
+    resource_version: str = ""
+    next: str | None = msgspec.field(name="continue", default=None)
+    remaining_item_count: int | None = None
+
+
+class Page(Struct, Generic[T]):
+    metadata: _ListMetadata
+    items: list[T] | None = None
+
+    @property
+    def version(self) -> int:
+        return version_number(self.metadata.resource_version)
+
+
+class _Event(Struct):
+    type: str
+    object: Raw
+
+
+class _Status(Struct):
+    code: int = 0
+    message: str = ""
+
+
+_EVENTS = msgspec.json.Decoder(_Event)
+_STATUSES = msgspec.json.Decoder(_Status)
+_BOOKMARKS = msgspec.json.Decoder(Object)
+
+
+async def pages(api: Api, path: str, kind: type[T], query: Query | None = None) -> AsyncIterator[Page[T]]:
+    decoder = msgspec.json.Decoder(Page[kind])  # type: ignore[valid-type]
+    # A list at a given version is served from the API server's cache, which does not page.
+    paging: dict[str, str | int] = {} if query and "resourceVersion" in query else {"limit": _PAGE_SIZE}
+    while True:
+        body = await api.request("GET", path, query={**(query or {}), **paging}, timeout=_LIST_SECONDS)
+        page = decode(body, decoder)
+        yield page
+        if not page.metadata.next:
+            return
+        paging["continue"] = page.metadata.next
+
+
+D = TypeVar("D")
+
+
+def decode(body: bytes | Raw, decoder: "msgspec.json.Decoder[D]") -> D:
+    try:
+        return decode_json(body, decoder, "an answer from a Kubernetes API server")
+    except InputError as error:
+        raise ApiError(0, str(error)) from None
+
+
+class Watch(Generic[T]):
+    def __init__(
+        self,
+        api: Api,
+        plural: str,
+        kind: type[T],
+        *,
+        observe: Callable[[T], None],
+        forget: Callable[[T], None],
+        keep_only: Callable[[set[str], int], None],
+        identity: Callable[[T], str],
+        progressed: Callable[[], None],
+        query: Query | None = None,
+    ) -> None:
+        """After each list, `keep_only` gets the identities in it and its version."""
+        self.plural = plural
+        self.version = 0
+        self.synced = False
+        self.problem: str | None = None
+        self._api = api
+        self._kind = kind
+        self._decoder = msgspec.json.Decoder(kind)
+        self._observe, self._forget, self._keep_only = observe, forget, keep_only
+        self._identity = identity
+        self._progressed = progressed
+        self._query = dict(query or {})
+        self._heard = time.monotonic()
+        self._listed = False
+
+    @property
+    def lag(self) -> float:
+        """Seconds since the API server last gave a sign of life on this watch."""
+        return time.monotonic() - self._heard
+
+    @property
+    def current(self) -> bool:
+        return self._listed and self.problem is None and self.lag < WATCH_SECONDS + 2
+
+    async def run(self) -> None:
+        backoff = 0.05
+        while True:
+            started = time.monotonic()
+            try:
+                if not self._listed:
+                    await self._list()
+                await self._follow()
+            except ApiError as error:
+                # 410: our version is too old. 504: too new, as after etcd is restored.
+                if error.status in (410, 504):
+                    self._listed = False
+                if str(error) != self.problem:
+                    log.warning("watch interrupted", extra={"resource": self.plural, "cause": str(error)})
+                self.problem = str(error)
+            if time.monotonic() - started > _LONGEST_BACKOFF:
+                backoff = 0.05
+            else:
+                await asyncio.sleep(backoff * random.uniform(0.5, 1))
+                backoff = min(2 * backoff, _LONGEST_BACKOFF)
+
+    async def _list(self) -> None:
+        seen: set[str] = set()
+        async for page in pages(self._api, f"/api/v1/{self.plural}", self._kind, self._query):
+            for item in page.items or ():
+                self._observe(item)
+                seen.add(self._identity(item))
+                if len(seen) % _OBJECTS_BETWEEN_PAUSES == 0:
+                    await asyncio.sleep(0)
+        self.version = page.version
+        self._keep_only(seen, page.version)
+        self._listed = self.synced = True
+        self._hear()
+
+    async def _follow(self) -> None:
+        query: Query = self._query | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self.version,
+            "timeoutSeconds": WATCH_SECONDS,
+        }
+        batches = self._api.stream(f"/api/v1/{self.plural}", query, WATCH_SECONDS + _SILENCE_SECONDS)
+        async with aclosing(batches):
+            async for lines in batches:
+                for number, line in enumerate(lines, 1):
+                    self._apply(decode(line, _EVENTS))
+                    if number % _OBJECTS_BETWEEN_PAUSES == 0:
+                        await asyncio.sleep(0)
+                self._hear()
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            status = decode(event.object, _STATUSES)
+            raise ApiError(status.code, status.message)
+        if event.type == "BOOKMARK":
+            self.version = decode(event.object, _BOOKMARKS).version
+            return
+        item = decode(event.object, self._decoder)
+        (self._forget if event.type == "DELETED" else self._observe)(item)
+        self.version = item.version
+
+    def _hear(self) -> None:
+        self._heard = time.monotonic()
+        self.problem = None
+        self._progressed()
