@@ -1,0 +1,63 @@
+"""npugate check: admission's verdicts on files."""
+
+import argparse
+import sys
+
+from webhook.admission.review import BOTH, Stage, is_opted_out, review_manifest
+from webhook.cli.flags import add_settings_flags, settings_from
+from webhook.cli.manifests import Manifest, Unreadable, read_manifests
+from webhook.cli.verdicts import Result, print_json, print_text, print_yaml
+from webhook.model.policy import Settings
+from webhook.wire.requests import UnreadableField
+
+_PRINTERS = {"text": print_text, "json": print_json, "yaml": print_yaml}
+_OPTED_OUT = Stage(mutates=True, validates=True, allocations_only=True)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits 0 if all is admitted, 1 if something is denied, 2 if something cannot be read."
+    parser.add_argument(
+        "sources", metavar="FILE|DIR|-", nargs="+", help="YAML or JSON manifests; - is standard input"
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        choices=_PRINTERS,
+        default="text",
+        help="findings and a diff, JSON, or the mutated manifests",
+    )
+    parser.add_argument("-n", "--namespace", default="default", help="for objects that name none")
+    add_settings_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = settings_from(arguments)
+    results, unreadable = judge(arguments.sources, arguments.namespace, settings)
+    _PRINTERS[arguments.output](results, unreadable)
+    for problem in unreadable:
+        print(f"npugate: {problem}", file=sys.stderr)
+    return 2 if unreadable else int(any(not result.verdict.allowed for result in results))
+
+
+def judge(
+    sources: list[str], default_namespace: str, settings: Settings
+) -> tuple[list[Result], list[Unreadable]]:
+    found = list(read_manifests(sources))
+    manifests = [item for item in found if isinstance(item, Manifest)]
+    unreadable = [item for item in found if isinstance(item, Unreadable)]
+    opted_out = {
+        manifest.name
+        for manifest in manifests
+        if manifest.kind == "Namespace" and is_opted_out(manifest.metadata.get("labels"))
+    }
+    results = []
+    for manifest in manifests:
+        namespace = manifest.namespace(default_namespace)
+        stage = _OPTED_OUT if namespace in opted_out else BOTH
+        try:
+            results.append(
+                Result(manifest, namespace, review_manifest(manifest.value, namespace, settings, stage))
+            )
+        except UnreadableField as error:
+            unreadable.append(Unreadable(manifest.file, manifest.line(error.path), str(error)))
+    return results, unreadable

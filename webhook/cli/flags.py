@@ -1,0 +1,72 @@
+"""Flags that several commands share."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from webhook.config import load_settings
+from webhook.model.errors import InputError
+from webhook.model.policy import Settings
+from webhook.model.text import quoted
+from webhook.wire.preferences import read_device_policy, read_node_policy
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h)"
+
+
+def add_settings_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings")
+    group.add_argument("--config", metavar="F", help="npugate's policy file")
+    group.add_argument(
+        "--device-config-file", metavar="F", help="HAMi's device-config.yaml, or its ConfigMap"
+    )
+    group.add_argument("--scheduler-name", metavar="NAME", default="npugate", help="default: %(default)s")
+    group.add_argument(
+        "--node-scheduler-policy",
+        metavar="POLICY",
+        type=_checked_by(read_node_policy),
+        default="binpack",
+        help="binpack (default) or spread",
+    )
+    group.add_argument(
+        "--gpu-scheduler-policy",
+        metavar="POLICY",
+        type=_checked_by(read_device_policy),
+        default="spread",
+        help="spread (default), binpack, numa or mutex, or several with commas",
+    )
+    group.add_argument("--preemption", action="store_true", help="pods may displace those of lower priority")
+
+
+def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "scheduler_name": arguments.scheduler_name,
+        "node_policy": arguments.node_scheduler_policy,
+        "device_policy": arguments.gpu_scheduler_policy,
+        "preemption": arguments.preemption,
+    }
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    return replace(load_settings(arguments.config, arguments.device_config_file), **overrides(arguments))
+
+
+def duration(text: str) -> float:
+    """Seconds, from Go's spelling."""
+    if text != "0" and not re.fullmatch(f"({_DURATION_PART})+", text):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a duration; write one like 30s, 5m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+
+
+def _checked_by(read: Callable[[str], object]) -> Callable[[str], str]:
+    def checked(text: str) -> str:
+        try:
+            read(text)
+        except InputError as fix:
+            raise argparse.ArgumentTypeError(f"{quoted(text)} is no policy; {fix}") from None
+        return text.strip()
+
+    return checked

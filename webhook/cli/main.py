@@ -1,0 +1,49 @@
+"""The entry point. It imports only the command that was asked for, which keeps `check` quick."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from webhook import __version__
+from webhook.model.errors import InputError
+from webhook.model.text import printable
+
+_COMMANDS = {
+    "check": "Judge manifests offline, as admission would",
+    "serve": "Run the admission webhook or the scheduler extender",
+    "certs": "Issue a CA and a serving pair",
+}
+_UNREADABLE = 2
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="npugate", description="A gatekeeper for Ascend NPUs and AMD GPUs.")
+    parser.add_argument("--version", action="version", version=f"npugate {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary}.", allow_abbrev=False)
+        if words[:1] == [name]:
+            module = import_module(f"webhook.cli.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(words or ["--help"])
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"npugate: {printable(str(error))}", file=sys.stderr)
+        return _UNREADABLE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    return status

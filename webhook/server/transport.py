@@ -1,0 +1,162 @@
+"""HTTP serving with bounds on size and time, so that no client can starve the others."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import uvicorn
+from starlette.requests import Request
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from webhook.model.errors import InputError
+
+# Longer than Go keeps an idle connection, or its next request would race our close.
+_KEEP_ALIVE_SECONDS = 120
+_HEADER_SECONDS = 10
+_BODY_SECONDS = 10
+_LONGEST_HEADERS = 64 * 2**10
+_FINISH_SECONDS = 25
+# Bodies past this size share one budget; smaller ones, which is nearly all, never wait for them.
+LARGE_BODY = 256 * 2**10
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class RefusedBody(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class BodyReader:
+    def __init__(self, limit: int, budget: int) -> None:
+        self._limit = limit
+        self._budget = budget
+
+    async def read(self, request: Request) -> bytes:
+        declared = next(
+            (int(value) for name, value in request.scope["headers"] if name == b"content-length"), 0
+        )
+        chunks: list[bytes] = []
+        size = drawn = 0
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                while max(declared, size) <= self._limit:
+                    message = await request.receive()
+                    if message["type"] != "http.request":
+                        raise RefusedBody(400, "the client left before its request was complete")
+                    chunks.append(message["body"])
+                    size += len(chunks[-1])
+                    if size > LARGE_BODY:
+                        self._budget -= size - drawn
+                        drawn = size
+                        if self._budget < 0:
+                            raise RefusedBody(429, "too many large requests at once; try again shortly")
+                    if not message.get("more_body") and size <= self._limit:
+                        return b"".join(chunks)
+            raise RefusedBody(413, f"the body is too large: the limit is {self._limit // 2**20} MiB")
+        except TimeoutError:
+            raise RefusedBody(408, f"the body did not arrive within {_BODY_SECONDS} s") from None
+        finally:
+            self._budget += drawn
+
+
+class _BoundedHeaders(HttpToolsProtocol):
+    """uvicorn itself would wait for a request's headers for ever, however long they grew."""
+
+    _header_timer: asyncio.TimerHandle | None = None
+    _header_bytes = 0
+    _in_headers = True
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # Go dials ahead of need, and may leave a new connection idle as long as a used one.
+        self.timeout_keep_alive_task = self.loop.call_later(
+            _KEEP_ALIVE_SECONDS, self.timeout_keep_alive_handler
+        )
+
+    def data_received(self, data: bytes) -> None:
+        started_in_headers = self._in_headers
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if not (started_in_headers and self._header_bytes):
+            self._header_bytes = 0
+        elif self._header_bytes > _LONGEST_HEADERS:
+            self.send_400_response("The request's headers are too long.")
+        elif self._header_timer is None:
+            self._header_timer = self.loop.call_later(_HEADER_SECONDS, self.transport.close)
+
+    def on_headers_complete(self) -> None:
+        self._in_headers, self._header_bytes = False, 0
+        self._stop_header_timer()
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._in_headers = True
+        super().on_message_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_header_timer()
+        self._unset_keepalive_if_required()
+        super().connection_lost(exc)
+
+    def _stop_header_timer(self) -> None:
+        if self._header_timer is not None:
+            self._header_timer.cancel()
+            self._header_timer = None
+
+
+class Listener(uvicorn.Server):
+    """Binds at once, so that a taken port is an error at start-up. Signals are the role's business."""
+
+    def __init__(
+        self, app: ASGIApp, address: Address, tls: ssl.SSLContext | None = None, drain: float = 0
+    ) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                http=_BoundedHeaders,
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                date_header=False,
+                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                timeout_lame_duck=drain,  # type: ignore[arg-type]
+                timeout_graceful_shutdown=_FINISH_SECONDS,
+                ssl_context_factory=(lambda *_: tls) if tls else None,
+            )
+        )
+        self._socket = _bind(address)
+        self.address = Address(address.host, self._socket.getsockname()[1])
+
+    async def listen(self) -> None:
+        await self.serve([self._socket])
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+def _bind(address: Address) -> socket.socket:
+    try:
+        if address.host in ("", "::") and socket.has_dualstack_ipv6():
+            return socket.create_server(("", address.port), family=socket.AF_INET6, dualstack_ipv6=True)
+        return socket.create_server(
+            address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        )
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise InputError(f"cannot listen on {address}: {cause}; choose another address") from None
