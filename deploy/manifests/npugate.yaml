@@ -511,14 +511,14 @@ spec:
             matchLabels:
               app.kubernetes.io/name: npugate
               app.kubernetes.io/component: admission
-      terminationGracePeriodSeconds: 30
+      terminationGracePeriodSeconds: 40
       containers:
         - name: admission
           args:
             - serve
             - admission
-            - --listen=0.0.0.0:8443
-            - --status-listen=0.0.0.0:9395
+            - --listen=:8443
+            - --status-listen=:9395
             - --config=/etc/npugate/config/policy.yaml
             - --device-config-file=/etc/npugate/config/device-config.yaml
             - --in-cluster
@@ -557,11 +557,8 @@ spec:
           resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"192Mi"}}
           volumeMounts:
             - {name: config, mountPath: /etc/npugate/config, readOnly: true}
-            - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: npugate}}
-        # Python's ssl module reads keys only from files; in memory, they never reach a disk.
-        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
 
 ---
 # Source: npugate/templates/scheduler.yaml
@@ -645,7 +642,7 @@ spec:
             - serve
             - scheduler
             - --listen=127.0.0.1:9444
-            - --status-listen=0.0.0.0:9395
+            - --status-listen=:9395
             - --config=/etc/npugate/config/policy.yaml
             - --device-config-file=/etc/npugate/config/device-config.yaml
             - --in-cluster

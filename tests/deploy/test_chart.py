@@ -191,8 +191,8 @@ def test_probes_services_budgets_and_policies_find_their_pods_and_ports():
         own = container(objects, name, role)
         ports = {port["name"]: port["containerPort"] for port in own["ports"]}
         assert {port["targetPort"] for port in service["spec"]["ports"]} == set(ports)
-        assert f"--status-listen=0.0.0.0:{ports[own['readinessProbe']['httpGet']['port']]}" in own["args"]
-        assert role != "admission" or f"--listen=0.0.0.0:{ports['https']}" in own["args"]
+        assert f"--status-listen=:{ports[own['readinessProbe']['httpGet']['port']]}" in own["args"]
+        assert role != "admission" or f"--listen=:{ports['https']}" in own["args"]
         policy = objects["NetworkPolicy", name]["spec"]
         assert policy["podSelector"]["matchLabels"] == selector
         assert {rule["ports"][0]["port"] for rule in policy["ingress"]} == set(ports.values())

@@ -12,7 +12,7 @@ import msgspec
 from cryptography.x509 import Certificate
 
 from webhook import certs
-from webhook.cluster.api import Api, ApiError
+from webhook.cluster.api import Api, ApiError, resource_path
 from webhook.cluster.rotation import Keyring, Terms, View, leaf_to_serve, next_keyring
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ async def keep_certificate(
             lost_a_race = isinstance(error, ApiError) and error.status == 409
             if not lost_a_race and str(error) != last_problem:
                 last_problem = str(error)
-                log.warning("cannot keep the certificate in %s/%s up to date: %s", namespace, secret, error)
+                log.warning("cannot keep the certificate up to date", extra={"cause": last_problem})
         await asyncio.sleep((terms.poll if pair.loaded else terms.eager_poll).total_seconds())
 
 
@@ -63,7 +63,7 @@ class _Keeper:
     ) -> None:
         self._api = api
         self._pair = pair
-        self._secrets = f"/api/v1/namespaces/{namespace}/secrets"
+        self._secrets = resource_path("secrets", namespace)
         self._secret = secret
         self._configuration = configuration
         self._terms = terms
@@ -111,12 +111,13 @@ class _Keeper:
             # The owners make the garbage collector delete the keys on an uninstall.
             metadata = {"name": self._secret, "ownerReferences": [_reference(each) for each in owners]}
             await self._api.request("POST", self._secrets, {"metadata": metadata} | encoded)
-        log.info("wrote the certificates in the Secret %s", self._secret)
+        log.info("stored the certificates", extra={"secret": self._secret})
 
     def _serve(self, keyring: Keyring, view: View) -> None:
         if leaf := leaf_to_serve(keyring, view, self._terms):
             self._pair.load(leaf.certificate_pem, leaf.key_pem)
             self._serving = leaf
+            log.info("serving a new certificate", extra={"expires": leaf.certificate.not_valid_after_utc})
 
     async def _publish(self, keyring: Keyring, path: str, configuration: _Object) -> None:
         bundle = b64encode(certs.to_pem(keyring.trusted)).decode()
@@ -124,7 +125,9 @@ class _Keeper:
             for client in _clients(configuration):
                 client["caBundle"] = bundle
             await self._api.request("PUT", path, configuration)
-            log.info("published %d CAs in the %s", len(keyring.trusted), configuration["kind"])
+            log.info(
+                "published the CAs", extra={"kind": configuration["kind"], "count": len(keyring.trusted)}
+            )
 
     async def _get(self, path: str) -> _Object | None:
         try:

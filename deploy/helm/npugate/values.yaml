@@ -92,8 +92,6 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
-# "[::]" on an IPv6 cluster.
-listenHost: 0.0.0.0
 logLevel: info
 priorityClassName: system-cluster-critical
 podAnnotations: {}

@@ -115,7 +115,7 @@ readinessProbe:
 {{- end }}
 
 {{- define "npugate.args" -}}
-- --status-listen={{ .Values.listenHost }}:9395
+- --status-listen=:9395
 - --config=/etc/npugate/config/policy.yaml
 - --device-config-file=/etc/npugate/config/device-config.yaml
 - --in-cluster

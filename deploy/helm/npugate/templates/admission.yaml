@@ -5,13 +5,13 @@ metadata:
   {{- include "npugate.metadata" (list . "npugate-admission") | nindent 2 }}
 spec:
   {{- include "npugate.deploymentSpec" (list . "admission" dict) | nindent 2 }}
-      terminationGracePeriodSeconds: {{ add .Values.admission.drainSeconds 20 }}
+      terminationGracePeriodSeconds: {{ add .Values.admission.drainSeconds 30 }}
       containers:
         - name: admission
           args:
             - serve
             - admission
-            - --listen={{ .Values.listenHost }}:8443
+            - --listen=:8443
             {{- include "npugate.args" . | nindent 12 }}
             - --drain={{ int .Values.admission.drainSeconds }}s
             {{- if $tlsSecret }}
@@ -33,11 +33,8 @@ spec:
             {{- if $tlsSecret }}
             - {name: tls, mountPath: /etc/npugate/tls, readOnly: true}
             {{- end }}
-            - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: npugate}}
         {{- if $tlsSecret }}
         - {name: tls, secret: {secretName: {{ quote $tlsSecret }}}}
         {{- end }}
-        # Python's ssl module reads keys only from files; in memory, they never reach a disk.
-        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
