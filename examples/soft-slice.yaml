@@ -1,4 +1,4 @@
-# A software slice of any size: 10000 MiB and 30 % of the cores. Asking for cores selects hami-core mode.
+# A software slice of any size: 10240 MiB and 30 % of the cores. Asking for cores selects hami-core mode.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -11,5 +11,5 @@ spec:
       resources:
         limits:
           huawei.com/Ascend910B3: 1
-          huawei.com/Ascend910B3-memory: 10000
+          huawei.com/Ascend910B3-memory: 10240
           huawei.com/Ascend910B3-core: 30

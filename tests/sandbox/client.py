@@ -97,7 +97,10 @@ class Client:
         return self.request("GET", path, query=query).checked()
 
     def items(self, path, **query):
-        return self.get(path, **query)["items"]
+        """The objects of a list, each with the apiVersion and kind that the API server leaves out."""
+        found = self.get(path, **query)
+        identity = {"apiVersion": found["apiVersion"], "kind": found["kind"].removesuffix("List")}
+        return [identity | item for item in found["items"]]
 
     def patch(self, path, body):
         return self.request("PATCH", path, body).checked()

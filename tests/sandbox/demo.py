@@ -87,7 +87,7 @@ def show_scheduling(plane, kubelet):
     width = max(len(row[0]) for row in rows)
     for name, node, env in rows:
         print(f"  {name:{width}}  {node:7}  {env}")
-    print("Die 3 of node a3 is unhealthy, so no pod got its module, dies 2 and 3.")
+    print("Die 3 of node a3 is unhealthy, which takes out its whole module: dies 2 and 3.")
 
 
 def stay_up(plane):

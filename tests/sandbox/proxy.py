@@ -39,7 +39,8 @@ class Trap:
 
 
 class _Watch:
-    def __init__(self):
+    def __init__(self, path):
+        self.path = path
         self.events = collections.deque()
         self.changed = threading.Event()
         self.fate = None
@@ -64,7 +65,7 @@ class Proxy:
         self._clients = {}
         self._frozen = False
         self._watches = set()
-        self._expired_answers = 0
+        self._expired = set()
         self._armed, self._held = collections.deque(), set()
         self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.proxy = self
@@ -78,6 +79,11 @@ class Proxy:
         self._server.server_close()
         self.heal()
         self.cut()
+
+    @property
+    def watched(self):
+        """The paths of the watches that are open."""
+        return {watch.path for watch in list(self._watches) if not watch.fate}
 
     def freeze(self):
         """Holds back the events of all watches, new ones too, until `heal`."""
@@ -99,8 +105,8 @@ class Proxy:
         self._end_watches("silent")
 
     def expire(self, as_http_status=False):
-        """Ends the open watches with a 410 event, or breaks them and gives as many new ones HTTP 410."""
-        self._expired_answers = len(self._watches) if as_http_status else 0
+        """Ends the open watches with a 410 event, or breaks them and gives their successors HTTP 410."""
+        self._expired = self.watched if as_http_status else set()
         self._end_watches("cut" if as_http_status else "expired")
 
     def fail_binding(self, status=500):
@@ -202,12 +208,12 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(answer.status, answer.content)
 
     def _watch(self, path, query):
-        if self.proxy._expired_answers > 0:
-            self.proxy._expired_answers -= 1
+        if path in self.proxy._expired:
+            self.proxy._expired.discard(path)
             self._answer(410, json.dumps(_failure(410, "Expired")).encode())
             return
         self.close_connection = True
-        watch = _Watch()
+        watch = _Watch(path)
         self.proxy._watches.add(watch)
         try:
             self.send_response(200)

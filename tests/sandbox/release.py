@@ -98,7 +98,7 @@ class Release:
             answer = self.plane.api.submit(probe, dry_run=True)
             if answer.ok:
                 return "hami.io/vgpu-node" not in manifests.annotations_of(answer.json())
-            return "denied the request" in answer.message
+            return answer.status < 500  # Denied, or changed into a pod that this cluster refuses.
 
         wait_for(called, "the API server to reach the webhooks")
 
