@@ -123,7 +123,7 @@ class Traffic:
             self._stopped.set()
             for thread in self._threads:
                 thread.join()
-        assert self.failures == []
+        assert not self.failures, self.failures[:5]
 
     def flows(self):
         """Waits for a few more requests of each kind."""
@@ -132,7 +132,7 @@ class Traffic:
 
     def until(self, condition, what):
         wait_for(lambda: self.failures or condition(), what, timeout=120)
-        assert self.failures == []
+        assert not self.failures, self.failures[:5]
 
     def _repeat(self, job):
         while not self._stopped.wait(0.1):
