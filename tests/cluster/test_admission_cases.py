@@ -9,7 +9,7 @@ import yaml
 from kubernetes.utils import parse_quantity
 
 from tests import cases
-from tests.sandbox import manifests, wait_for
+from tests.sandbox import manifests
 from tests.sandbox.manifests import MODE, annotations_of, containers_of
 from tests.sandbox.release import NPUGATE, ROOT
 from tests.sandbox.site import OPT_OUT
@@ -137,24 +137,8 @@ def test_the_refused_examples_are_refused(api, path):
 
 
 @pytest.fixture(scope="module")
-def custom_resource(api):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": "example.com",
-        "scope": "Namespaced",
-        "names": {"kind": "TrainingJob", "plural": "trainingjobs"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-    }
-    metadata = {"name": "trainingjobs.example.com"}
-    api.create(
-        {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": metadata,
-            "spec": spec,
-        }
-    )
-    wait_for(lambda: api.answers("/apis/example.com/v1"), "the custom resource to be served")
+def custom_resource(control_plane):
+    control_plane.define_resource("example.com", "TrainingJob")
 
 
 def workload(kind, namespace, count):
