@@ -152,9 +152,9 @@ def _review_workload(
     metadata = workload.get("metadata")
     if isinstance(metadata, dict) and is_opted_out(metadata.get("labels")):
         return verdict
-    unchanged = {_identity(template) for template in pod_templates(old)} if old else set()
+    unchanged = {template.identity for template in pod_templates(old)} if old else set()
     for template in pod_templates(workload):
-        if (unchanged and _identity(template) in unchanged) or not _names_devices(template, settings):
+        if (unchanged and template.identity in unchanged) or not _names_devices(template, settings):
             continue
         pod = template.pod()
         try:
@@ -166,16 +166,6 @@ def _review_workload(
         verdict.warnings += (_located(finding, template) for finding in found.warnings)
         verdict.pods += ((made, template.replicas) for made, _ in found.pods)
     return verdict
-
-
-def _identity(template: PodTemplate) -> bytes:
-    """What decides a template's verdict; a replica count beside it does not."""
-    try:
-        pod = template.pod()
-    except UnreadableField:
-        return msgspec.json.encode([template.spec, template.metadata], order="sorted")
-    nested = len(template.path) > 1
-    return msgspec.json.encode([pod.spec, pod.metadata if nested else None], order="sorted")
 
 
 def _names_devices(template: PodTemplate, settings: Settings) -> bool:

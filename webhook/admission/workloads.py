@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from webhook.model.findings import Path
 from webhook.model.text import printable
-from webhook.wire.objects import Pod
+from webhook.wire.objects import Pod, PodSpec
 from webhook.wire.requests import UnreadableField
 
 _VOLCANO_JOBS = "batch.volcano.sh/"
@@ -33,6 +33,14 @@ class PodTemplate(Struct):
             if _is_container_list(self.spec.get(key))
             for item in self.spec[key]
         ]
+
+    @property
+    def identity(self) -> bytes:
+        """Changes with the pods that it makes, but not with a replica count or a finalizer beside them."""
+        if len(self.path) > 1 and self.path[-1] == "spec" and not self.bare:
+            return msgspec.json.encode([self.spec, self.metadata], order="sorted")
+        pod_fields = {key: self.spec.get(key) for key in PodSpec.__struct_encode_fields__}
+        return msgspec.json.encode([self.containers, pod_fields], order="sorted")
 
     def pod(self) -> Pod:
         spec = {"containers": self.containers} if self.bare else self.spec
