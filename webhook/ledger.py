@@ -1,5 +1,6 @@
 """Who holds what on every node, with a record of which nodes changed when."""
 
+from collections import Counter
 from collections.abc import Mapping, Set
 from contextlib import suppress
 
@@ -37,6 +38,7 @@ class Ledger:
         self._pod_versions: dict[str, int] = {}
         self._quotas: dict[str, dict[str, dict[str, int]]] = {}
         self._charged: dict[str, dict[str, int]] = {}
+        self._priorities: Counter[int] = Counter()
         self._states: dict[str, NodeState] = {}
         self._changes: dict[str, int] = {}  # Each node's latest version, oldest first.
         self._forgotten_until = 0
@@ -61,16 +63,23 @@ class Ledger:
 
     def bound_state(self, node: str) -> NodeState:
         """With only what the API server records, so that every reader sees the same."""
-        state = self.state(node)
-        assert state is not None
+        # Pods may outlast their node.
+        state = self.state(node) or node_state(NodeInfo(node, {}, {}), self.holdings(node).values())
         bound = [holding for holding in state.holdings if holding.standing == "bound"]
         return state if len(bound) == len(state.holdings) else node_state(state.info, bound)
+
+    def occupied_nodes(self) -> list[str]:
+        """By name, the nodes that have devices or pods that hold some."""
+        return sorted(self._on_node.keys() | {name for name, info in self.nodes.items() if info.inventories})
 
     def holdings(self, node: str) -> Mapping[str, Holding]:
         return self._on_node.get(node, NOTHING)
 
+    def has_pods_below(self, priority: int) -> bool:
+        return any(present < priority for present in self._priorities)
+
     def node_version(self, node: str) -> int:
-        return self._changes.get(node, 0)
+        return self._changes.get(node, self._forgotten_until)
 
     def changed_since(self, version: int) -> list[str] | None:
         """None if that is too long ago to tell."""
@@ -220,9 +229,13 @@ class Ledger:
             del self._counted[uid], self._on_node[old.node][uid]
             if not self._on_node[old.node]:
                 del self._on_node[old.node]
+            self._priorities[old.priority] -= 1
+            if not self._priorities[old.priority]:
+                del self._priorities[old.priority]
             self._touch(old.node)
         if new:
             self._counted[uid] = self._on_node.setdefault(new.node, {})[uid] = new
+            self._priorities[new.priority] += 1
             self._touch(new.node)
         if not (old and new and old.grants == new.grants):
             self._charge(old, -1)

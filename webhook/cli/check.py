@@ -27,12 +27,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="findings and a diff, JSON, or the mutated manifests",
     )
     parser.add_argument("-n", "--namespace", default="default", help="for objects that name none")
+    parser.add_argument("--snapshot", metavar="F", help="also say whether each would run on this cluster")
     add_settings_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments)
     results, unreadable = judge(arguments.sources, arguments.namespace, settings)
+    if arguments.snapshot:
+        _add_forecasts(results, arguments.snapshot, settings)
     _PRINTERS[arguments.output](results, unreadable)
     for problem in unreadable:
         print(f"npugate: {problem}", file=sys.stderr)
@@ -61,3 +64,19 @@ def judge(
         except UnreadableField as error:
             unreadable.append(Unreadable(manifest.file, manifest.line(error.path), str(error)))
     return results, unreadable
+
+
+def _add_forecasts(results: list[Result], path: str, settings: Settings) -> None:
+    # Imported here, so that a plain check starts without the scheduling code.
+    from webhook.cli.source import load_snapshot
+    from webhook.filter.choose import Chooser
+    from webhook.report.forecast import forecast
+
+    snapshot = load_snapshot(path)
+    chooser = Chooser(snapshot.ledger(settings))
+    for result in results:
+        pods = result.verdict.pods if result.verdict.allowed else []
+        for pod, _ in pods:
+            snapshot.resolve_priority(pod)
+        if outcome := forecast(chooser, pods, result.namespace, snapshot.taken):
+            result.forecast = str(outcome)

@@ -41,6 +41,16 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--preemption", action="store_true", help="pods may displace those of lower priority")
 
 
+def add_lock_timeout_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--node-lock-timeout",
+        metavar="DURATION",
+        type=duration,
+        default="5m",
+        help="how long a pod that its plugin never serves holds a node up (default: 5m)",
+    )
+
+
 def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
     return {
         "scheduler_name": arguments.scheduler_name,

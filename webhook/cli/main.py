@@ -13,6 +13,10 @@ from webhook.model.text import printable
 _COMMANDS = {
     "check": "Judge manifests offline, as admission would",
     "serve": "Run the admission webhook or the scheduler extender",
+    "top": "Show every node's devices, and who holds them",
+    "explain": "Say why a pod fits or does not, node by node",
+    "audit": "Find overbooked devices, stale locks and pods that missed the webhook",
+    "snapshot": "Print what top, explain and audit need, without secrets",
     "certs": "Issue a CA and a serving pair",
 }
 _UNREADABLE = 2

@@ -7,7 +7,7 @@ from typing import Any
 
 import uvloop
 
-from webhook.cli.flags import add_settings_flags, duration, overrides
+from webhook.cli.flags import add_lock_timeout_flag, add_settings_flags, duration, overrides
 from webhook.model.errors import InputError
 from webhook.model.text import quoted
 from webhook.server.logs import configure_logging
@@ -34,13 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     scheduler.add_argument(
         "--client-ca", metavar="F", help="require client certificates; needed off loopback"
     )
-    scheduler.add_argument(
-        "--node-lock-timeout",
-        metavar="DURATION",
-        type=duration,
-        default="5m",
-        help="how long a pod that its plugin never serves holds a node up (default: 5m)",
-    )
+    add_lock_timeout_flag(scheduler)
     scheduler.add_argument("--legacy-metrics", action="store_true", help="export HAMi's old metric names too")
     scheduler.add_argument(
         "--metrics-lease", metavar="NAME", help="only this Lease's holder exports allocations"

@@ -1,9 +1,15 @@
-"""Colour for terminals, and none for pipes or under NO_COLOR."""
+"""Tables and JSON, with colour for terminals and none for pipes or under NO_COLOR."""
 
+import json
 import os
+import re
 import sys
+from collections.abc import Sequence
 from typing import TextIO
 
+import msgspec
+
+_PAINT = re.compile(r"\x1b\[[0-9]+m")
 _CODES = {"red": 31, "green": 32, "yellow": 33, "cyan": 36, "bold": 1, "dim": 2}
 
 
@@ -14,3 +20,21 @@ def paint(text: str, style: str, stream: TextIO | None = None) -> str:
         and os.environ.get("TERM") != "dumb"
     )
     return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if coloured else text
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """As kubectl does. Cells must be printable already, and may be painted."""
+    table = [[paint(title, "bold") for title in header], *rows]
+    widths = [max(_width(row[column]) for row in table) for column in range(len(header))]
+    for row in table:
+        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        print("   ".join(cells).rstrip())
+
+
+def print_as_json(value: object) -> None:
+    """In ASCII, so that no name can hold a control character that a terminal would obey."""
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def _width(cell: str) -> int:
+    return len(_PAINT.sub("", cell))

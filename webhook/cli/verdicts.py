@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from webhook.admission.review import Verdict
 from webhook.cli.manifests import Manifest, Unreadable
-from webhook.cli.terminal import paint
+from webhook.cli.terminal import paint, print_as_json
 from webhook.model.findings import Finding
 from webhook.model.text import counted, printable
 
@@ -100,7 +100,7 @@ def print_json(results: list[Result], unreadable: list[Unreadable]) -> None:
     errors = [
         {"file": problem.file, "line": problem.line, "message": problem.cause} for problem in unreadable
     ]
-    print(json.dumps({"items": items, "errors": errors}, indent=2))
+    print_as_json({"items": items, "errors": errors})
 
 
 def _finding_json(finding: Finding, manifest: Manifest) -> dict[str, Any]:

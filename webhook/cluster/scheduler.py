@@ -13,6 +13,7 @@ from webhook.cluster.caretaker import Caretaker
 from webhook.cluster.events import Events
 from webhook.cluster.lock import NodeLocks
 from webhook.cluster.mirror import Mirror
+from webhook.cluster.preemptor import Preemptor
 from webhook.cluster.waker import Waker
 from webhook.filter.choose import Options
 from webhook.model.holding import Holding
@@ -45,6 +46,7 @@ class Scheduler:
         self.waker = Waker(mirror)
         locks = NodeLocks(api, lock_timeout)
         self._events = Events(api)
+        self.preemptor = Preemptor(mirror, self._events)
         self._binder = Binder(mirror, locks)
         self._caretaker = Caretaker(mirror, locks)
         mirror.on_node = self._caretaker.observe
@@ -56,6 +58,7 @@ class Scheduler:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.mirror.run())
             tasks.create_task(self.waker.run())
+            tasks.create_task(self.preemptor.run())
             tasks.create_task(self._events.run())
             tasks.create_task(self._caretaker.keep_labels())
             tasks.create_task(self._caretaker.clear_spent_locks())
@@ -96,6 +99,8 @@ class Scheduler:
         by_quota = options.over_quota is not None or Reason.QUOTA in decision.reasons
         if self.waker.refused(options.applicant, offered, summary, by_quota):
             self._events.record(pod, "FilteringFailed", f"no node fits. {summary}", warning=True)
+        if self.ledger.settings.preemption and not by_quota:
+            self.preemptor.consider(options.applicant, frozenset(decision.failed))
         return decision
 
     def prioritize(self, offer: Offer) -> dict[str, int]:

@@ -99,14 +99,15 @@ class Options:
 
     def rejection(self, node: str) -> Rejection:
         """For a node that `fitting` does not give."""
-        if node in self._own_states:
-            if node not in self._own_ranks:
-                return self._ranking.reject(self._own_states[node])
-        elif node not in self._ranking.ranks:
-            return self._ranking.rejection(node)
+        if not self.has_room(node):
+            own = self._own_states.get(node)
+            return self._ranking.reject(own) if own else self._ranking.rejection(node)
         why = self.over_quota or self._allowance.refuses(self.holding_on(node))
         assert why is not None
         return rejection_of(why, permanent=False)
+
+    def has_room(self, node: str) -> bool:
+        return node in (self._own_ranks if node in self._own_states else self._ranking.ranks)
 
     def ever_fits(self, node: str) -> bool:
         return node in self.ledger.nodes and self._ranking.ever_fits(self.ledger.nodes[node])

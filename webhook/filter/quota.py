@@ -9,14 +9,12 @@ from webhook.model.reasons import Reason, Refusal, Shortfall
 
 
 class Allowance:
-    """What a pod's namespace has left, not counting the pod itself or those in `freed`."""
+    """What a pod's namespace has left, not counting the pod itself."""
 
-    def __init__(self, ledger: Ledger, applicant: Applicant, freed: tuple[str, ...] = ()) -> None:
+    def __init__(self, ledger: Ledger, applicant: Applicant) -> None:
         self._catalogue = ledger.settings.catalogue
         self.limits = ledger.quota_limits(applicant.namespace)
-        self._used = (
-            ledger.quota_used(applicant.namespace, without=(applicant.uid, *freed)) if self.limits else {}
-        )
+        self._used = ledger.quota_used(applicant.namespace, without=(applicant.uid,)) if self.limits else {}
 
     def refuses(self, holding: Holding) -> Refusal | None:
         return (

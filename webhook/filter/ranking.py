@@ -79,7 +79,7 @@ class Ranking:
         demand = self._demand
         if any(wanted.devices for wanted in demand.chips):
             return could_ever_fit(info, demand)
-        build = (info.soft, *[inventory.build for inventory in info.inventories.values()])
+        build = info.build
         if build not in self._ever_fits:
             if len(self._ever_fits) >= _MOST_SHARED_ANSWERS:
                 self._ever_fits.clear()

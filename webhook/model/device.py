@@ -43,6 +43,11 @@ class NodeInfo(Struct, frozen=True, gc=False):
     soft: bool = False
     cordoned: bool = False
 
+    @property
+    def build(self) -> tuple[int, ...]:
+        """Equal for nodes that would take the same pods if empty and well."""
+        return (self.soft, *[inventory.build for inventory in self.inventories.values()])
+
 
 class Load(Struct, gc=False):
     """A device with what pods have booked on it."""

@@ -54,6 +54,7 @@ class Holding(Struct, frozen=True, gc=False):
     mutex: bool = False
     priority: int = 0
     created: float = 0.0
+    grace: int = 0  # Seconds that it may take to end.
     ends_by: float | None = None  # Set once the pod is terminating.
     handover: Handover | None = None
     unreadable: tuple[tuple[str, str], ...] = ()  # Each chip whose grant cannot be read, and why.

@@ -26,6 +26,10 @@ async def serve_admission(options: RoleOptions, managed: ManagedCertificate | No
     admission = AdmissionApp(lambda: role.settings, role.registry)
     listener = Listener(admission.app, options.listen, pair.context, options.drain)
     api = await role.connect()
+    if api:
+        from webhook.server.forecasting import ClusterForecaster
+
+        admission.forecaster = ClusterForecaster(role, api)
     if managed:
         if api is None:
             raise InputError("--tls-secret needs a cluster; add --in-cluster or --kubeconfig")

@@ -110,7 +110,7 @@ class Role:
         self,
         main: Listener,
         unready: Callable[[], str | None],
-        metrics: Callable[[], AsyncIterator[bytes]] | None = None,
+        metrics: Callable[[], AsyncIterator[bytes] | None] = lambda: None,
         routes: Sequence[Route] = (),
     ) -> None:
         """Until SIGTERM or SIGINT. A job that crashes ends the process, which then starts clean."""
@@ -138,7 +138,7 @@ class Role:
     def _status_app(
         self,
         unready: Callable[[], str | None],
-        metrics: Callable[[], AsyncIterator[bytes]] | None,
+        metrics: Callable[[], AsyncIterator[bytes] | None],
         routes: Sequence[Route],
     ) -> Starlette:
         async def healthz(request: Request) -> Response:
@@ -150,8 +150,8 @@ class Role:
 
         async def exposition() -> AsyncIterator[bytes]:
             yield generate_latest(self.registry)
-            if metrics:
-                async for chunk in metrics():
+            if chunks := metrics():
+                async for chunk in chunks:
                     yield chunk
 
         async def scrape(request: Request) -> Response:

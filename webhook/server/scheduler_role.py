@@ -1,13 +1,19 @@
 """Puts the scheduler role together."""
 
+import asyncio
 import ipaddress
+from functools import partial
 
 from msgspec import Struct
 
+from webhook.cluster.lease import ReportingLease
 from webhook.cluster.scheduler import Scheduler
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
+from webhook.server.allocation_metrics import AllocationMetrics
+from webhook.server.collectors import SchedulerCollector, WatchCollector
 from webhook.server.extender import ExtenderApp
+from webhook.server.listing import listing_routes
 from webhook.server.role import Role, RoleOptions
 from webhook.server.transport import Listener
 
@@ -34,14 +40,34 @@ async def serve_scheduler(options: RoleOptions, own: SchedulerOptions) -> None:
     if api is None:
         raise InputError("the scheduler role needs a cluster; add --in-cluster or --kubeconfig")
     scheduler = Scheduler(api, role.settings, own.node_lock_timeout)
+    allocations = AllocationMetrics(scheduler.ledger, own.legacy_metrics)
+    lease = ReportingLease(api, role.settings.namespace, own.metrics_lease) if own.metrics_lease else None
 
     async def start(settings: Settings) -> None:
-        nonlocal scheduler
+        nonlocal scheduler, allocations
         scheduler = Scheduler(api, settings, own.node_lock_timeout)
+        allocations = AllocationMetrics(scheduler.ledger, own.legacy_metrics)
         await scheduler.run()
 
+    async def hold_lease(lease: ReportingLease) -> None:
+        while scheduler.mirror.unsynced:  # noqa: ASYNC110  (the mirror may be replaced meanwhile)
+            await asyncio.sleep(0.1)
+        await lease.run()
+
+    def reporting() -> bool:
+        return not scheduler.mirror.unsynced and (lease is None or lease.held)
+
     role.jobs.append(lambda: role.for_each_catalogue(start))
-    await role.serve(listener, lambda: scheduler.mirror.unsynced)
+    if lease:
+        role.jobs.append(partial(hold_lease, lease))
+    role.registry.register(WatchCollector(lambda: scheduler.mirror))
+    role.registry.register(SchedulerCollector(lambda: scheduler, reporting))
+    await role.serve(
+        listener,
+        unready=lambda: scheduler.mirror.unsynced,
+        metrics=lambda: allocations.stream() if reporting() else None,
+        routes=listing_routes(lambda: scheduler.mirror),
+    )
 
 
 def _is_loopback(host: str) -> bool:

@@ -91,6 +91,7 @@ def _holding(
         mutex=sharing == _EXCLUSIVE if sharing else device_policy(pod.annotations, settings)[1],
         priority=pod.spec.priority or 0,
         created=created,
+        grace=pod.spec.termination_grace_period_seconds or 0,
         ends_by=read_time(pod.meta.deletion_timestamp),
         handover=_handover(pod, created) if standing == "bound" else None,
         unreadable=tuple(unreadable),

@@ -102,7 +102,9 @@ class PodSpec(Fields):
     scheduler_name: str | None = None
     runtime_class_name: str | None = None
     priority: int | None = None
+    priority_class_name: str | None = None
     preemption_policy: str | None = None
+    termination_grace_period_seconds: int | None = None
     affinity: dict[str, AffinityTerms | None] | None = None
     topology_spread_constraints: list[SpreadConstraint] | None = None
 
@@ -157,3 +159,9 @@ class QuotaSpec(Fields):
 
 class ResourceQuota(Object):
     spec: QuotaSpec | None = None
+
+
+class PriorityClass(Object):
+    value: int = 0
+    global_default: bool | None = None
+    preemption_policy: str | None = None

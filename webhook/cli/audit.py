@@ -1,0 +1,45 @@
+"""npugate audit: what is wrong with the cluster's devices."""
+
+import argparse
+
+from webhook.cli.flags import add_lock_timeout_flag, settings_from
+from webhook.cli.source import add_source_flags, read_cluster
+from webhook.cli.terminal import paint, print_as_json, print_table
+from webhook.model.text import counted, printable
+from webhook.report.audit import audit
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits 0 if it finds nothing, 1 on a finding, 2 if the cluster cannot be read."
+    add_source_flags(
+        parser, "of the findings about pods, show only this namespace's (default: all)", ("text", "json")
+    )
+    add_lock_timeout_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = settings_from(arguments)
+    snapshot, _ = read_cluster(arguments, settings)
+    ledger = snapshot.ledger(settings)
+    faults = [
+        fault
+        for fault in audit(snapshot, ledger, arguments.node_lock_timeout)
+        if not arguments.namespace or fault.namespace in (None, arguments.namespace)
+    ]
+    if arguments.output == "json":
+        print_as_json({"items": faults})
+    elif faults:
+        rows = [
+            (
+                paint(fault.check, "red"),
+                printable(fault.node or "-"),
+                printable(f"{fault.namespace}/{fault.pod}" if fault.pod else "-"),
+                printable(fault.message),
+            )
+            for fault in faults
+        ]
+        print_table(("FINDING", "NODE", "POD", "DETAIL"), rows)
+    else:
+        nodes, pods = counted(len(ledger.nodes), "node"), counted(len(ledger.bound), "pod")
+        print(f"No findings in {nodes} and {pods} with devices.")
+    return int(bool(faults))

@@ -1,0 +1,62 @@
+"""Where the reports get their cluster from: a kubeconfig, or a snapshot file."""
+
+import argparse
+import sys
+import time
+
+from webhook.cli.flags import add_settings_flags
+from webhook.config import read_file
+from webhook.model.errors import InputError
+from webhook.model.policy import Settings
+from webhook.report.snapshot import Snapshot, read_snapshot
+
+_LARGEST_SNAPSHOT = 2 * 2**30
+
+
+def add_source_flags(parser: argparse.ArgumentParser, namespace_help: str, forms: tuple[str, ...]) -> None:
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument("-n", "--namespace", help=namespace_help)
+    scope.add_argument("-A", "--all-namespaces", action="store_true", help="look in every namespace")
+    parser.add_argument("-o", "--output", choices=forms, default=forms[0], help="default: %(default)s")
+    source = parser.add_argument_group("cluster")
+    source.add_argument("--kubeconfig", metavar="F", help="default: $KUBECONFIG, else ~/.kube/config")
+    source.add_argument("--context", metavar="NAME", help="the kubeconfig context to use")
+    source.add_argument(
+        "--snapshot", metavar="F", help="read this file instead of a cluster; - is standard input"
+    )
+    add_settings_flags(parser)
+
+
+def load_snapshot(path: str) -> Snapshot:
+    try:
+        return read_snapshot(read_file(path, _LARGEST_SNAPSHOT), time.time())
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_cluster(
+    arguments: argparse.Namespace, settings: Settings, also_pod: str | None = None
+) -> tuple[Snapshot, str]:
+    """Returns the namespace that applies too: the flag's, else the context's."""
+    if arguments.snapshot:
+        return load_snapshot(arguments.snapshot), arguments.namespace or "default"
+    import asyncio
+
+    from webhook.cluster.collect import collect  # The client takes half a second to import.
+
+    try:
+        snapshot, namespace = asyncio.run(
+            collect(arguments.kubeconfig, arguments.context, settings, _progress, also_pod)
+        )
+    finally:
+        _show("")
+    return snapshot, arguments.namespace or namespace
+
+
+def _progress(plural: str, count: int) -> None:
+    _show(f"reading {plural}: {count}")
+
+
+def _show(status: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r{status:<40}\r{status}", end="", file=sys.stderr, flush=True)

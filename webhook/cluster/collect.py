@@ -1,0 +1,79 @@
+"""Reads a snapshot from a cluster, with the user's own credentials."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from webhook.cluster.api import Api, ApiError, connect, resource_path
+from webhook.cluster.watch import pages
+from webhook.model.errors import InputError
+from webhook.model.policy import Settings
+from webhook.report.snapshot import Snapshot, is_device_pod
+from webhook.wire import keys
+from webhook.wire.objects import Node, Object, Pod, PriorityClass, ResourceQuota
+
+T = TypeVar("T", bound=Object)
+Progress = Callable[[str, int], None]  # What is being read, and how many so far.
+
+_FIRST_ANSWER_SECONDS = 10
+
+
+async def collect(
+    kubeconfig: str | None,
+    context: str | None,
+    settings: Settings,
+    progress: Progress,
+    also_pod: str | None = None,
+) -> tuple[Snapshot, str]:
+    """Returns the context's namespace too. Of the pods with no device, keeps those named `also_pod`."""
+    async with connect(kubeconfig=kubeconfig, context=context) as api:
+        try:
+            await api.request(
+                "GET", resource_path("nodes"), query={"limit": 1}, timeout=_FIRST_ANSWER_SECONDS
+            )
+            return await _collect(api, settings, progress, also_pod), api.namespace
+        except ApiError as error:
+            fixes = {
+                0: "check the kubeconfig and --context, or read a file with --snapshot",
+                401: "the kubeconfig's credentials were refused; log in again",
+                403: "npugate needs to list nodes, pods and resourcequotas in all namespaces",
+            }
+            raise InputError(f"{error}; {fixes.get(error.status, 'try again')}") from None
+
+
+async def _collect(api: Api, settings: Settings, progress: Progress, also_pod: str | None) -> Snapshot:
+    async def read(
+        plural: str, kind: type[T], keep: Callable[[T], object] = bool, group: str = "api/v1"
+    ) -> list[T]:
+        kept: list[T] = []
+        seen = 0
+        progress(plural, seen)
+        async for page in pages(api, resource_path(plural, group=group), kind):
+            kept += filter(keep, page.items or ())
+            seen += len(page.items or ())
+            progress(plural, seen)
+        return kept
+
+    snapshot = Snapshot(time.time(), await read("nodes", Node))
+    holders = snapshot.lock_holders()
+    snapshot.pods = await read(
+        "pods",
+        Pod,
+        lambda pod: (
+            pod.name == also_pod
+            or (pod.namespace, pod.name) in holders
+            or (not pod.finished and is_device_pod(pod, settings))
+        ),
+    )
+    snapshot.quotas = await read("resourcequotas", ResourceQuota)
+    # These only refine an answer, so they need no permission of their own.
+    with suppress(ApiError):
+        snapshot.namespaces = await read(
+            "namespaces", Object, lambda namespace: keys.OPT_OUT in namespace.labels
+        )
+    with suppress(ApiError):
+        snapshot.priority_classes = await read(
+            "priorityclasses", PriorityClass, group="apis/scheduling.k8s.io/v1"
+        )
+    return snapshot

@@ -1,0 +1,174 @@
+"""Finds what is wrong with a cluster's devices as it stands."""
+
+from collections import Counter
+from collections.abc import Iterator
+from copy import deepcopy
+
+from msgspec import Struct
+
+from webhook.admission.review import BOTH, is_opted_out, review_pod
+from webhook.ledger import Ledger
+from webhook.model.device import NodeState
+from webhook.model.errors import InputError
+from webhook.model.holding import Holding
+from webhook.model.text import quoted
+from webhook.report.snapshot import Snapshot
+from webhook.wire import keys
+from webhook.wire.lock import NodeLock, needs_lock
+from webhook.wire.objects import Pod
+from webhook.wire.requests import device_requests, members
+
+# Nodes and pods are read one after the other, so a lock may have been in use a moment ago.
+_SETTLED_SECONDS = 10
+
+
+class Fault(Struct, frozen=True):
+    check: str
+    node: str | None
+    namespace: str | None
+    pod: str | None
+    message: str
+
+
+def audit(snapshot: Snapshot, ledger: Ledger, lock_timeout: float) -> list[Fault]:
+    opted_out = {namespace.name for namespace in snapshot.namespaces if is_opted_out(namespace.labels)}
+    pods = {(pod.namespace, pod.name): pod for pod in snapshot.pods if not pod.finished}
+    faults: list[Fault] = []
+    for pod in pods.values():
+        exempt = pod.namespace in opted_out or is_opted_out(pod.labels)
+        if why := (None if exempt else _missed_admission(pod, ledger)) or _lacks_grant(pod, ledger):
+            faults.append(Fault("missed-webhook", pod.spec.node_name, pod.namespace, pod.name, why))
+    for node in ledger.occupied_nodes():
+        state = ledger.bound_state(node)
+        faults += _inventory_faults(state)
+        faults += _overbooked(state)
+        for holding in state.holdings:
+            faults += _grant_faults(holding, state)
+    for node, lock in ledger.locks.items():
+        if why := _staleness(lock, pods.get((lock.namespace, lock.pod)), snapshot.taken, lock_timeout):
+            message = f"{keys.NODE_LOCK} is {quoted(lock.text)}, but {why}; a running extender clears it"
+            faults.append(Fault("stale-lock", node, None, None, message))
+    return sorted(
+        faults, key=lambda fault: (fault.check, fault.node or "", fault.namespace or "", fault.pod or "")
+    )
+
+
+def _missed_admission(pod: Pod, ledger: Ledger) -> str | None:
+    """Judges the pod as it was before it was placed."""
+    new = deepcopy(pod)
+    new.spec.node_name = None
+    try:
+        verdict = review_pod(new, pod.namespace, BOTH, ledger.settings)
+    except InputError as error:
+        return str(error)
+    faults = verdict.denials + [
+        found for found in verdict.warnings if found.rule in ("count-rounded", "memory-in-bytes")
+    ]
+    if faults:
+        verb = "deny" if verdict.denials else "change"
+        return f"admission would {verb} it: {faults[0].message}"
+    # A pod that HAMi placed has a grant, and has missed nothing that matters now.
+    if verdict.pods and pod.uid not in ledger.bound and pod.spec.scheduler_name != new.spec.scheduler_name:
+        scheduler = quoted(pod.spec.scheduler_name or "default-scheduler")
+        return f"its scheduler is {scheduler}, so it gets no grant; create it again"
+    return None
+
+
+def _lacks_grant(pod: Pod, ledger: Ledger) -> str | None:
+    node = ledger.nodes.get(pod.spec.node_name or "")
+    try:
+        requests = device_requests(members(pod), ledger.settings.catalogue)
+    except InputError:
+        return None
+    for request in requests:
+        chip = request.chip
+        if (
+            node
+            and request.count
+            and chip.name in node.inventories
+            and chip.keys.allocated not in pod.annotations
+        ):
+            return (
+                f"it asks for {chip.count_resource} but has no grant, so nothing counts it; create it again"
+            )
+    return None
+
+
+def _inventory_faults(state: NodeState) -> Iterator[Fault]:
+    for name, inventory in state.info.inventories.items():
+        if inventory.fault:
+            yield Fault(
+                "unreadable", state.info.name, None, None, f"{inventory.fault}; no pod gets its {name}"
+            )
+        elif inventory.chip.paired and len(inventory.devices) % 2:
+            message = (
+                f"it lists {len(inventory.devices)} {name} dies, so some pairs may be of different modules; "
+                "filter out whole modules only"
+            )
+            yield Fault("odd-inventory", state.info.name, None, None, message)
+
+
+def _overbooked(state: NodeState) -> Iterator[Fault]:
+    sharers = Counter((use.chip, use.device) for holding in state.holdings for use in holding.uses)
+    for chip, loads in state.loads.items():
+        for load in loads:
+            device = load.device
+            budgets = (
+                ("slots", load.slots, device.slots),
+                ("MiB", load.memory, device.memory),
+                ("cores", load.cores, device.cores),
+            )
+            excess = [f"{booked} of {budget} {unit}" for unit, booked, budget in budgets if booked > budget]
+            if load.exclusive and sharers[chip, device.id] > 1:
+                excess.append("a pod that must have it alone")
+            if excess:
+                pods = [
+                    pod.label for pod in state.holdings if any(use.device == device.id for use in pod.uses)
+                ]
+                message = (
+                    f"{quoted(device.id)} is booked for {', '.join(excess)}, by {', '.join(sorted(pods))}"
+                )
+                yield Fault("overbooked", state.info.name, None, None, message)
+
+
+def _grant_faults(holding: Holding, state: NodeState) -> Iterator[Fault]:
+    def fault(check: str, message: str) -> Fault:
+        return Fault(check, holding.node, holding.namespace, holding.name, message)
+
+    for chip, why in holding.unreadable:
+        yield fault("unreadable", f"{why}; no pod gets {chip} on this node until it ends")
+    dies: Counter[tuple[str, int, int]] = Counter()
+    for grant in holding.grants:
+        inventory = state.info.inventories.get(grant.chip)
+        device = (
+            next((device for device in inventory.devices if device.id == grant.device), None)
+            if inventory
+            else None
+        )
+        if device is None:
+            if not (inventory and inventory.fault):
+                yield fault(
+                    "unknown-device", f"it holds {quoted(grant.device)}, which its node does not list"
+                )
+        elif inventory and inventory.chip.paired:
+            dies[grant.chip, grant.position, device.module] += 1
+    for (chip, position, module), held in dies.items():
+        if held == 1:
+            container = quoted(holding.containers[position])
+            yield fault(
+                "half-module",
+                f"container {container} has one die of {chip} module {module}, which cannot work alone",
+            )
+
+
+def _staleness(lock: NodeLock, holder: Pod | None, now: float, timeout: float) -> str | None:
+    age = lock.age(now)
+    if lock.taken is None:
+        return "that cannot be read"
+    if lock.pod and holder is None:
+        return "its pod is gone or finished"
+    if age >= timeout:
+        return f"that is {age:.0f} s old"
+    if holder and holder.spec.node_name and not needs_lock(holder) and age >= _SETTLED_SECONDS:
+        return "its pod has been served"
+    return None

@@ -1,0 +1,142 @@
+"""Will it run? Answered by the Fit that schedules, with nothing reserved."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.filter.choose import Chooser, Options
+from webhook.filter.fit import fit, refusal
+from webhook.filter.preempt import plan_preemption
+from webhook.filter.quota import Allowance
+from webhook.model.demand import Applicant
+from webhook.model.device import NodeInfo, NodeState, node_state
+from webhook.model.errors import InputError
+from webhook.model.reasons import Refusal
+from webhook.model.text import counted, printable, shortened
+from webhook.report.wording import closeness, describe
+from webhook.wire.demands import read_applicant
+from webhook.wire.objects import Pod
+
+Outlook = Literal["fits now", "must wait", "never fits"]
+
+# Trials cost an admission request time, so a larger workload is judged by this many of its pods.
+_MOST_TRIALS = 500
+_MOST_TEMPLATES = 16
+
+
+class Forecast(Struct, frozen=True):
+    outlook: Outlook
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.outlook}: {self.detail}"
+
+
+def selects(pod: Pod, node: NodeInfo) -> bool:
+    return (pod.spec.node_selector or {}).items() <= node.labels.items()
+
+
+def forecast(
+    chooser: Chooser, pods: Sequence[tuple[Pod, int]], namespace: str, now: float
+) -> Forecast | None:
+    """For admitted pods, each with its number of replicas. None if no device is asked for."""
+    wanted = []
+    for pod, replicas in pods[:_MOST_TEMPLATES]:
+        try:
+            applicant = read_applicant(pod, chooser.ledger.settings)
+        except InputError as error:
+            return Forecast("never fits", str(error))
+        if applicant and replicas:
+            wanted.append((pod, replace(applicant, namespace=namespace), replicas))
+    if not wanted:
+        return None
+    trial = _Trial(chooser, wanted[0][1], now)
+    shortages = [
+        short for pod, applicant, replicas in wanted if (short := trial.place(pod, applicant, replicas))
+    ]
+    total = sum(replicas for _, _, replicas in wanted)
+    tally = f"{trial.placed} of {counted(total, 'replica')} {'fits' if trial.placed == 1 else 'fit'}"
+    if not shortages:
+        return Forecast("fits now", tally if trial.placed == total else f"at least {tally}")
+    worst = max(shortages, key=lambda short: short.outlook == "never fits")
+    return Forecast(worst.outlook, f"{tally}; {worst.detail}")
+
+
+class _Trial:
+    """Places pods one after another on copies of the nodes."""
+
+    def __init__(self, chooser: Chooser, first: Applicant, now: float) -> None:
+        self.placed = 0
+        self._chooser, self._ledger = chooser, chooser.ledger
+        self._allowance = Allowance(chooser.ledger, first)
+        self._now = now
+        self._states: dict[str, NodeState] = {}
+
+    def place(self, pod: Pod, applicant: Applicant, replicas: int) -> Forecast | None:
+        """None if every replica finds room."""
+        options, demand = self._chooser.options(applicant), applicant.demand
+        nodes = self._ledger.nodes
+        for _, name in options.with_room(nodes):
+            if nodes[name].cordoned or not selects(pod, nodes[name]):
+                continue
+            state = self._states.get(name) or options.state(name)
+            while state and (placement := fit(state, demand)):
+                holding = placement.holding(applicant)
+                if self._allowance.refuses(holding):
+                    break
+                self._allowance.spend(holding)
+                state = self._states[name] = node_state(state.info, (*state.holdings, holding))
+                self.placed += 1
+                replicas -= 1
+                if not replicas or self.placed >= _MOST_TRIALS:
+                    return None
+            if self._allowance.refuses_anywhere(demand):
+                break
+        return self._shortage(pod, options)
+
+    def _shortage(self, pod: Pod, options: Options) -> Forecast:
+        demand, settings = options.applicant.demand, self._ledger.settings
+        chips = [wanted.chip.name for wanted in demand.chips]
+        equipped = [
+            node for node in self._ledger.nodes.values() if all(chip in node.inventories for chip in chips)
+        ]
+        selected = [node for node in equipped if selects(pod, node)]
+        possible = [node for node in selected if options.ever_fits(node.name)]
+        if not equipped:
+            return Forecast("never fits", f"no node has {' and '.join(chips)}")
+        if not selected:
+            selector = ",".join(f"{key}={value}" for key, value in (pod.spec.node_selector or {}).items())
+            detail = f"no node with {' and '.join(chips)} matches the nodeSelector {shortened(selector, 120)}"
+            return Forecast("never fits", printable(detail))
+        if not possible:
+            empty = {node.build: node for node in selected}.values()
+            why = max((refusal(node_state(node, ()), demand) for node in empty), key=closeness)
+            return Forecast(
+                "never fits", f"even on an empty node, {describe(why, demand, settings.catalogue)}"
+            )
+        if over := self._allowance.refuses_for_ever(demand):
+            return Forecast("never fits", describe(over, demand, settings.catalogue))
+        if over := self._allowance.refuses_anywhere(demand):
+            return Forecast("must wait", describe(over, demand, settings.catalogue))
+        open_nodes = [node.name for node in possible if not node.cordoned]
+        if not open_nodes:
+            return Forecast("must wait", "every node that could take it is cordoned")
+        plan = settings.preemption and not self.placed and plan_preemption(options, open_nodes, self._now)
+        if plan and plan.evict:
+            return Forecast(
+                "must wait", f"it would preempt {counted(len(plan.evict), 'pod')} of lower priority"
+            )
+        why = max((self._refusal(options, node) for node in open_nodes), key=closeness)
+        return Forecast("must wait", f"on the closest node, {describe(why, demand, settings.catalogue)}")
+
+    def _refusal(self, options: Options, node: str) -> Refusal:
+        demand = options.applicant.demand
+        if node not in self._states and not options.has_room(node):
+            return options.rejection(node).refusal
+        state = self._states.get(node) or options.state(node)
+        assert state is not None
+        placement = fit(state, demand)
+        over = self._allowance.refuses(placement.holding(options.applicant)) if placement else None
+        return over or refusal(state, demand)

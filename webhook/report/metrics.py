@@ -1,0 +1,165 @@
+"""The allocation view in Prometheus's text format, under HAMi's names.
+
+Written directly: at thousands of nodes, building prometheus-client's samples would stall scheduling.
+"""
+
+from collections import defaultdict
+
+from webhook.ledger import Ledger
+from webhook.model.catalogue import MIB, Catalogue
+from webhook.model.device import NodeState
+from webhook.model.text import printable
+from webhook.report.view import ContainerView, NodeView, container_views, node_view
+
+Lines = defaultdict[str, list[str]]  # By metric name.
+
+_HELP = {
+    "hami_gpu_memory_limit_bytes": "A device's memory",
+    "hami_gpu_memory_allocated_bytes": "Memory booked on a device",
+    "hami_gpu_core_limit_ratio": "A device's core budget, in percent",
+    "hami_gpu_core_allocated_ratio": "Core share booked on a device, in percent",
+    "hami_gpu_shared_count": "Slots booked on a device",
+    "hami_node_gpu_overview": "Memory booked on a device, in bytes, with its figures as labels",
+    "hami_node_gpu_memory_allocated_ratio": "Fraction of a device's memory that is booked",
+    "hami_vgpu_memory_allocated_bytes": "Memory that a container holds on a device",
+    "hami_vgpu_core_allocated_ratio": "Core share that a container holds on a device, in percent",
+    "hami_container_vgpu_allocated": "1 for each device that a container holds",
+    "hami_container_vmemory_allocated": "Memory that a container holds on a device, in MiB",
+    "hami_container_vcore_allocated": "Core share that a container holds on a device, in percent",
+    "hami_resource_quota_used": "What a namespace has booked of a resource",
+    "hami_resource_quota_limit": "A namespace's quota for a resource",
+    "npugate_node_free_modules": "Modules with both dies healthy and idle",
+    "npugate_node_stranded_dies": "Idle dies that no pod can get, for want of their partner",
+    "npugate_node_unhealthy_devices": "Devices that their plugin reports as unhealthy",
+    "npugate_node_unreadable": "1 while an unreadable annotation blocks a chip on a node",
+    "npugate_node_unknown_grants": "Grants with no core share, as their device or its total is unknown",
+}
+_LEGACY = (
+    "GPUDeviceMemoryLimit",
+    "GPUDeviceMemoryAllocated",
+    "GPUDeviceCoreLimit",
+    "GPUDeviceCoreAllocated",
+    "GPUDeviceSharedNum",
+    "nodeGPUOverview",
+    "nodeGPUMemoryPercentage",
+    "vGPUMemoryAllocated",
+    "vGPUCoreAllocated",
+    "QuotaUsed",
+)
+_ZONE = 'zone="vGPU"'
+_PROVIDERS = {"amd": "AMD"}
+
+
+def families(legacy: bool) -> dict[str, str]:
+    """Each metric's name, with the comment lines that open it."""
+    meanings = _HELP | dict.fromkeys(_LEGACY if legacy else (), "HAMi's old name, with raw values")
+    return {name: f"# HELP {name} {meaning}\n# TYPE {name} gauge\n" for name, meaning in meanings.items()}
+
+
+def node_series(state: NodeState, catalogue: Catalogue, legacy: bool) -> dict[str, str]:
+    lines: Lines = defaultdict(list)
+    view, containers = node_view(state), container_views(state)
+    _add_chips(lines, view, containers)
+    _add_devices(lines, view, legacy)
+    for container in containers:
+        _add_container(lines, container, catalogue, legacy)
+    return _joined(lines)
+
+
+def quota_series(ledger: Ledger, legacy: bool) -> dict[str, str]:
+    lines: Lines = defaultdict(list)
+    for namespace in ledger.quota_namespaces():
+        limits, used = ledger.quota_limits(namespace), ledger.bound_quota_used(namespace)
+        for resource in sorted(limits.keys() | {name for name, amount in used.items() if amount}):
+            space, name = _quoted(namespace), _quoted(resource)
+            rest = f'limit="{limits.get(resource, 0)}",{_ZONE}}} {used.get(resource, 0)}'
+            lines["hami_resource_quota_used"].append(f"{{namespace={space},quota_name={name},{rest}")
+            if resource in limits:
+                limit = f"{{namespace={space},quota_name={name},{_ZONE}}} {limits[resource]}"
+                lines["hami_resource_quota_limit"].append(limit)
+            if legacy:
+                lines["QuotaUsed"].append(f"{{quotanamespace={space},quotaName={name},{rest}")
+    return _joined(lines)
+
+
+def _add_chips(lines: Lines, view: NodeView, containers: list[ContainerView]) -> None:
+    node = _quoted(view.name)
+    for chip in view.chips:
+        figures = {
+            "npugate_node_free_modules": chip.free_modules,
+            "npugate_node_stranded_dies": chip.stranded_dies,
+            "npugate_node_unhealthy_devices": chip.unhealthy_devices,
+            "npugate_node_unreadable": int(chip.fault is not None),
+        }
+        for name, value in figures.items():
+            if value is not None:
+                lines[name].append(f"{{node={node},chip={_quoted(chip.chip)}}} {value}")
+    unknown = sum(grant.allocated_cores is None for container in containers for grant in container.devices)
+    if view.chips or unknown:
+        lines["npugate_node_unknown_grants"].append(f"{{node={node}}} {unknown}")
+
+
+def _add_devices(lines: Lines, view: NodeView, legacy: bool) -> None:
+    node = _quoted(view.name)
+    for device in view.devices:
+        uuid, kind, cores = _quoted(device.id), _quoted(device.type), device.raw_core_limit
+        total, booked = device.memory * MIB, device.allocated_mem * MIB
+        labels = f'{{node={node},device_uuid={uuid},device_index="{device.index}",device_type={kind},{_ZONE}'
+        lines["hami_gpu_memory_limit_bytes"].append(f"{labels}}} {total}")
+        lines["hami_gpu_memory_allocated_bytes"].append(f'{labels},device_cores="{cores}"}} {booked}')
+        lines["hami_gpu_shared_count"].append(f"{labels}}} {device.allocated_slots}")
+        overview = f'{labels},device_cores="{cores}",device_memory_limit="{device.memory}"}} {booked}'
+        lines["hami_node_gpu_overview"].append(overview)
+        if device.allocated_cores is not None:
+            lines["hami_gpu_core_limit_ratio"].append(f"{labels}}} {device.core_limit}")
+            lines["hami_gpu_core_allocated_ratio"].append(f"{labels}}} {device.allocated_cores}")
+        if total:
+            lines["hami_node_gpu_memory_allocated_ratio"].append(f"{labels}}} {booked / total}")
+        if not legacy:
+            continue
+        untyped = f'{{nodeid={node},deviceuuid={uuid},deviceidx="{device.index}",{_ZONE}'
+        labels = f"{untyped},devicetype={kind}"
+        lines["GPUDeviceMemoryLimit"].append(f"{labels}}} {total}")
+        lines["GPUDeviceMemoryAllocated"].append(f'{labels},devicecores="{cores}"}} {booked}')
+        lines["GPUDeviceCoreLimit"].append(f"{labels}}} {cores}")
+        lines["GPUDeviceCoreAllocated"].append(f"{labels}}} {device.raw_allocated_cores}")
+        lines["GPUDeviceSharedNum"].append(f"{labels}}} {device.allocated_slots}")
+        lines["nodeGPUOverview"].append(
+            f'{labels},devicecores="{cores}",devicememorylimit="{device.memory}"}} {booked}'
+        )
+        if total:
+            lines["nodeGPUMemoryPercentage"].append(f"{untyped}}} {booked / total}")
+
+
+def _add_container(lines: Lines, container: ContainerView, catalogue: Catalogue, legacy: bool) -> None:
+    node, namespace, pod = _quoted(container.node), _quoted(container.namespace), _quoted(container.pod)
+    index = f'"{container.container_index}"'
+    names = f"namespace={namespace},node={node},pod={pod},container_index={index},{_ZONE}"
+    old_names = f"podnamespace={namespace},nodename={node},podname={pod},containeridx={index},{_ZONE}"
+    web_ui_names = (
+        f"node={node},pod_name={pod},container_name={_quoted(container.container)},namespace_name={namespace},"
+        f"container_pod_uuid={_quoted(f'{container.container}:{container.pod_uid}')}"
+    )
+    for grant in container.devices:
+        uuid, kind, vendor = _quoted(grant.id), _quoted(grant.type), catalogue.chips[grant.chip].vendor
+        provider = _PROVIDERS.get(vendor) or vendor.title()
+        hami = f"{{{names},device_uuid={uuid}}}"
+        web_ui = f'{{{web_ui_names},provider="{provider}",device_type={kind},device_uuid={uuid}}}'
+        lines["hami_vgpu_memory_allocated_bytes"].append(f"{hami} {grant.allocated_mem * MIB}")
+        lines["hami_container_vgpu_allocated"].append(f"{web_ui} 1")
+        lines["hami_container_vmemory_allocated"].append(f"{web_ui} {grant.allocated_mem}")
+        if grant.allocated_cores is not None:
+            lines["hami_vgpu_core_allocated_ratio"].append(f"{hami} {grant.allocated_cores}")
+            lines["hami_container_vcore_allocated"].append(f"{web_ui} {grant.allocated_cores}")
+        if legacy:
+            old = f"{{{old_names},deviceuuid={uuid}}}"
+            lines["vGPUMemoryAllocated"].append(f"{old} {grant.allocated_mem * MIB}")
+            lines["vGPUCoreAllocated"].append(f"{old} {grant.raw_allocated_cores}")
+
+
+def _joined(lines: Lines) -> dict[str, str]:
+    return {name: name + f"\n{name}".join(samples) + "\n" for name, samples in lines.items()}
+
+
+def _quoted(value: str) -> str:
+    return '"' + printable(value).replace("\\", "\\\\").replace('"', '\\"') + '"'

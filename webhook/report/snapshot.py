@@ -1,0 +1,162 @@
+"""A cluster at one moment, as the reports need it, and its file format."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from webhook.ledger import Ledger
+from webhook.model.errors import InputError
+from webhook.model.policy import SOFT_NODE, Settings
+from webhook.model.text import printable, shortened
+from webhook.wire import keys
+from webhook.wire.documents import decode_text, read_documents
+from webhook.wire.limits import too_deep
+from webhook.wire.lock import read_lock
+from webhook.wire.objects import Container, Metadata, Node, Object, Pod, PriorityClass, ResourceQuota
+from webhook.wire.requests import device_requests, members
+from webhook.wire.times import read_time, write_time
+
+FORMAT = 1
+
+_KEPT_ANNOTATIONS = ("hami.io/", "huawei.com/", "amd.com/", "npugate.io/", SOFT_NODE, keys.PREDICATE_TIME)
+_HOW = "make one with npugate snapshot, or kubectl get nodes,pods -A -o json"
+
+
+class Snapshot(Struct):
+    taken: float
+    nodes: list[Node] = []
+    pods: list[Pod] = []
+    quotas: list[ResourceQuota] = []
+    namespaces: list[Object] = []
+    priority_classes: list[PriorityClass] = []
+
+    def ledger(self, settings: Settings) -> Ledger:
+        ledger = Ledger(settings)
+        ledger.advance(self.taken)
+        for node in self.nodes:
+            ledger.observe_node(node)
+        for pod in self.pods:
+            ledger.observe_pod(pod)
+        for quota in self.quotas:
+            ledger.observe_quota(quota)
+        return ledger
+
+    def lock_holders(self) -> set[tuple[str, str]]:
+        return {(lock.namespace, lock.pod) for node in self.nodes if (lock := read_lock(node))}
+
+    def resolve_priority(self, pod: Pod) -> None:
+        """As the API server does for a new pod."""
+        name = pod.spec.priority_class_name
+        for known in self.priority_classes if pod.spec.priority is None else ():
+            if known.name == name or (not name and known.global_default):
+                pod.spec.priority = known.value
+                pod.spec.preemption_policy = pod.spec.preemption_policy or known.preemption_policy
+
+
+# Each kind's API version, its type, and its place in a Snapshot.
+_KINDS: dict[str, tuple[str, type[Object], str]] = {
+    "Node": ("v1", Node, "nodes"),
+    "Pod": ("v1", Pod, "pods"),
+    "ResourceQuota": ("v1", ResourceQuota, "quotas"),
+    "Namespace": ("v1", Object, "namespaces"),
+    "PriorityClass": ("scheduling.k8s.io/v1", PriorityClass, "priority_classes"),
+}
+
+
+class _Kind(Struct):
+    kind: str = ""
+
+
+class _File(Struct, rename="camel"):
+    items: list[Raw]
+    kind: str = "List"
+    npugate_snapshot: int = FORMAT
+    taken_at: str | None = None
+
+
+def is_device_pod(pod: Pod, settings: Settings) -> bool:
+    if any(keys.is_allocation(key, settings.catalogue) for key in pod.annotations):
+        return True
+    with suppress(InputError):
+        return bool(device_requests(members(pod), settings.catalogue))
+    return True
+
+
+def read_snapshot(data: bytes, now: float) -> Snapshot:
+    """kubectl's own lists do not say when they were made, so they count as made `now`."""
+    try:
+        file = msgspec.json.decode(_as_json(data), type=_File)
+    except RecursionError:
+        raise too_deep() from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(printable(f"not a snapshot: {shortened(str(error), 120)}; {_HOW}")) from None
+    if file.npugate_snapshot > FORMAT:
+        raise InputError(
+            f"a snapshot in format {file.npugate_snapshot}, newer than this release; upgrade npugate"
+        )
+    snapshot = Snapshot(read_time(file.taken_at) or now)
+    for index, raw in enumerate(file.items):
+        try:
+            kind = msgspec.json.decode(raw, type=_Kind).kind or file.kind.removesuffix("List")
+            if kind in _KINDS:
+                getattr(snapshot, _KINDS[kind][2]).append(msgspec.json.decode(raw, type=_KINDS[kind][1]))
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InputError(
+                printable(f"items[{index}] cannot be read: {shortened(str(error), 120)}; {_HOW}")
+            ) from None
+    if snapshot.pods and not snapshot.nodes:
+        raise InputError(f"has pods but no nodes; {_HOW}")
+    return snapshot
+
+
+def _as_json(data: bytes) -> bytes:
+    text = decode_text(data).lstrip()
+    if text.startswith(("{", "[")):
+        return text.encode()
+    documents = [document.value for document in read_documents(data)]
+    if not documents:
+        raise InputError(f"is empty; {_HOW}")
+    return msgspec.json.encode(documents[0] if len(documents) == 1 else {"items": documents})
+
+
+def write_snapshot(snapshot: Snapshot) -> bytes:
+    """Only fields that a report reads, so no environment, command line or unrelated annotation."""
+    items = [
+        {"apiVersion": version, "kind": kind, **msgspec.to_builtins(_without_secrets(item))}
+        for kind, (version, _, field) in _KINDS.items()
+        for item in getattr(snapshot, field)
+    ]
+    file = {
+        "apiVersion": "v1",
+        "kind": "List",
+        "npugateSnapshot": FORMAT,
+        "takenAt": write_time(snapshot.taken),
+    }
+    return msgspec.json.format(msgspec.json.encode(file | {"items": items}), indent=1) + b"\n"
+
+
+def _without_secrets(item: Object) -> Object:
+    labels = item.labels if isinstance(item, Node) else _starting_with(item.labels, ("hami.io/",))
+    annotations = _starting_with(item.annotations, _KEPT_ANNOTATIONS)
+    metadata: Metadata = replace(item.meta, labels=dict(labels) or None, annotations=annotations or None)
+    if not isinstance(item, Pod):
+        return replace(item, metadata=metadata)
+    init, apps = (
+        _without_env(containers) for containers in (item.spec.init_containers, item.spec.containers)
+    )
+    spec = replace(
+        item.spec, init_containers=init, containers=apps, affinity=None, topology_spread_constraints=None
+    )
+    return replace(item, metadata=metadata, spec=spec)
+
+
+def _without_env(containers: list[Container] | None) -> list[Container] | None:
+    return [replace(container, env=None) for container in containers] if containers else None
+
+
+def _starting_with(values: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key.startswith(prefixes)}

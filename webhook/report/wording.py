@@ -1,0 +1,77 @@
+"""Refusals in plain words, with their numbers. They name no pod, so any tenant may read them."""
+
+from webhook.model.catalogue import HAMI_CORE, Catalogue, Chip
+from webhook.model.demand import Demand
+from webhook.model.reasons import Reason, Refusal, Shortfall
+from webhook.model.text import counted, printable
+
+# What a device is or has, for one and for several.
+_DEVICE_STATES = {
+    Reason.UNHEALTHY: ("is unhealthy", "are unhealthy"),
+    Reason.TYPE: ("is of another type", "are of another type"),
+    Reason.UUID: ("is ruled out by its UUID lists", "are ruled out by its UUID lists"),
+    Reason.SLOTS: ("has no free slot", "have no free slot"),
+    Reason.EXCLUSIVE: ("is in use and cannot be shared", "are in use and cannot be shared"),
+    Reason.CORES_EXHAUSTED: ("has no cores left", "have no cores left"),
+    Reason.MEMORY: ("lacks memory", "lack memory"),
+    Reason.CORES: ("lacks cores", "lack cores"),
+}
+
+
+def describe(refusal: Refusal, demand: Demand, catalogue: Catalogue) -> str:
+    chip = catalogue.chips.get(refusal.chip)
+    if chip is None or not refusal.shortfalls[0].devices:
+        return printable(_about_node(refusal.shortfalls[0], refusal.chip, demand))
+    noun = "die" if chip.modular else "device"
+    others = ", ".join(
+        _about_devices(short, chip, noun)
+        for short in refusal.shortfalls
+        if short.reason != Reason.TOO_FEW_FIT
+    )
+    last = refusal.shortfalls[-1]
+    if last.reason != Reason.TOO_FEW_FIT:
+        return others
+    return _too_few(last, chip, noun) + (f" ({others})" if others else "")
+
+
+def closeness(refusal: Refusal) -> tuple[bool, float]:
+    """Higher for the node that is nearer to fitting."""
+    last = refusal.shortfalls[-1]
+    if last.reason == Reason.TOO_FEW_FIT:
+        return True, last.free / last.needed
+    fractions = [short.free / short.needed for short in refusal.shortfalls if short.needed]
+    return last.reason != Reason.TOO_FEW_DEVICES or last.free > 0, max(fractions, default=0) - 1
+
+
+def _about_node(short: Shortfall, chip: str, demand: Demand) -> str:
+    match short.reason:
+        case Reason.TOO_FEW_DEVICES:
+            return f"it needs {short.needed} {chip}, and the node has {short.free or 'none'}"
+        case Reason.MODE if demand.mode == HAMI_CORE:
+            return "a hami-core pod needs a node with hami-vnpu-core on"
+        case Reason.MODE:
+            return "a template slice needs a node with hami-vnpu-core off"
+        case Reason.QUOTA:
+            return f"the namespace's quota is short of {short.detail}"
+        case Reason.NODE_UNKNOWN:
+            return "the node is not known"
+        case _:
+            return f"an annotation cannot be read: {short.detail}"
+
+
+def _about_devices(short: Shortfall, chip: Chip, noun: str) -> str:
+    text = f"{counted(short.devices, noun)} {_DEVICE_STATES[short.reason][short.devices > 1]}"
+    if short.reason not in (Reason.MEMORY, Reason.CORES):
+        return text
+    unit = " MiB" if short.reason == Reason.MEMORY else " compute units" if chip.compute_units else "%"
+    return f"{text}: {short.needed}{unit} needed, {f'at most {short.free}' if short.free else 'none'} free"
+
+
+def _too_few(short: Shortfall, chip: Chip, noun: str) -> str:
+    free = f"{counted(short.devices, noun)} {'are' if short.devices > 1 else 'is'} free"
+    if not chip.paired:
+        return f"only {free}; it needs {short.needed}"
+    if short.needed % 2:
+        return f"it asks for {counted(short.needed, 'die')}, and they only work in pairs"
+    modules = f"only {counted(short.free // 2, 'whole module')}" if short.free else "no whole module"
+    return f"{free}, but {modules}; it needs {short.needed // 2}"

@@ -1,0 +1,30 @@
+"""Gives the admission role a view of the cluster, for its "will it run?" warning alone."""
+
+import time
+
+from webhook.admission.review import Verdict
+from webhook.cluster.api import Api
+from webhook.cluster.mirror import Mirror
+from webhook.model.policy import Settings
+from webhook.report.forecast import forecast
+from webhook.server.collectors import WatchCollector
+from webhook.server.role import Role
+from webhook.wire.review import AdmissionRequest
+
+
+class ClusterForecaster:
+    def __init__(self, role: Role, api: Api) -> None:
+        self._api = api
+        self._mirror = Mirror(api, role.settings)
+        role.registry.register(WatchCollector(lambda: self._mirror))
+        role.jobs.append(lambda: role.for_each_catalogue(self._watch))
+
+    def __call__(self, request: AdmissionRequest, verdict: Verdict) -> str | None:
+        if not self._mirror.current:
+            return None
+        outcome = forecast(self._mirror.chooser, verdict.pods, request.namespace or "", time.time())
+        return str(outcome) if outcome and (request.dry_run or outcome.outlook != "fits now") else None
+
+    async def _watch(self, settings: Settings) -> None:
+        self._mirror = Mirror(self._api, settings)
+        await self._mirror.run()

@@ -1,0 +1,91 @@
+"""GET /v1/nodes and /v1/containers."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from webhook.cluster.mirror import Mirror
+from webhook.ledger import Ledger
+from webhook.model.errors import InputError
+from webhook.model.text import quoted
+from webhook.report.view import container_views, node_view
+from webhook.server.pacing import Pace
+
+_DEFAULT_LIMIT, _LARGEST_LIMIT = 500, 5000
+
+# The matching items of one node, each with a key that orders them.
+_Items = Callable[[Ledger, str, Mapping[str, str]], Iterator[tuple[str, object]]]
+
+
+def listing_routes(mirror: Callable[[], Mirror]) -> list[Route]:
+    return [
+        _route("/v1/nodes", mirror, _nodes, ("node", "chip")),
+        _route("/v1/containers", mirror, _containers, ("node", "namespace", "pod", "container", "device_id")),
+    ]
+
+
+def _nodes(ledger: Ledger, node: str, query: Mapping[str, str]) -> Iterator[tuple[str, object]]:
+    state = ledger.bound_state(node)
+    if state.loads and ("chip" not in query or query["chip"] in state.loads):
+        yield "", node_view(state)
+
+
+def _containers(ledger: Ledger, node: str, query: Mapping[str, str]) -> Iterator[tuple[str, object]]:
+    state = ledger.bound_state(node)
+    if not any(query.get("namespace", pod.namespace) == pod.namespace for pod in state.holdings):
+        return
+    for view in container_views(state):
+        matches = all(
+            query.get(field, getattr(view, field)) == getattr(view, field)
+            for field in ("namespace", "pod", "container")
+        )
+        if matches and ("device_id" not in query or query["device_id"] in view.device_ids):
+            yield f"{view.namespace}/{view.pod}/{view.container_index:05}", view
+
+
+def _route(path: str, mirror: Callable[[], Mirror], items: _Items, filters: tuple[str, ...]) -> Route:
+    async def handle(request: Request) -> Response:
+        if reason := mirror().unsynced:
+            return JSONResponse({"error": f"npugate is not ready: {reason}"}, 503)
+        try:
+            limit = _checked_limit(request.query_params, filters)
+        except InputError as error:
+            return JSONResponse({"error": str(error)}, 400)
+        page = await _page(mirror().ledger, items, request.query_params, limit)
+        return Response(msgspec.json.encode(page), media_type="application/json")
+
+    return Route(path, handle)
+
+
+def _checked_limit(query: Mapping[str, str], filters: tuple[str, ...]) -> int:
+    known = (*filters, "limit", "continue")
+    for name in query:
+        if name not in known:
+            raise InputError(f"there is no parameter {quoted(name)}; use {', '.join(known)}")
+    limit = query.get("limit", str(_DEFAULT_LIMIT))
+    if not (limit.isdecimal() and len(limit) < 10 and 1 <= int(limit) <= _LARGEST_LIMIT):
+        raise InputError(f"limit is {quoted(limit)}; give a number from 1 to {_LARGEST_LIMIT}")
+    return int(limit)
+
+
+async def _page(ledger: Ledger, items: _Items, query: Mapping[str, str], limit: int) -> dict[str, Any]:
+    """The token is the last item's key, so a change between pages neither skips nor repeats the others."""
+    after_node, _, after_key = query.get("continue", "").partition("/")
+    pace, token = Pace(), ""
+    found: list[msgspec.Raw] = []
+    for node in [query["node"]] if "node" in query else ledger.occupied_nodes():
+        if node < after_node:
+            continue
+        for key, item in sorted(items(ledger, node, query), key=lambda entry: entry[0]):
+            if node == after_node and key <= after_key:
+                continue
+            if len(found) == limit:
+                return {"items": found, "continue": token}
+            found.append(msgspec.Raw(msgspec.json.encode(item)))
+            token = f"{node}/{key}"
+        await pace.give_way()
+    return {"items": found}

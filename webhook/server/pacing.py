@@ -1,0 +1,18 @@
+"""Lets long work share the event loop with requests that cannot wait."""
+
+import asyncio
+import time
+
+_TURN_SECONDS = 0.0002
+
+
+class Pace:
+    """Threads would not do: they hold the interpreter for milliseconds at a time."""
+
+    def __init__(self) -> None:
+        self._turn_ends = time.perf_counter() + _TURN_SECONDS
+
+    async def give_way(self) -> None:
+        if time.perf_counter() >= self._turn_ends:
+            await asyncio.sleep(0)
+            self._turn_ends = time.perf_counter() + _TURN_SECONDS
