@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint certs manifests
+.PHONY: demo test faults lint certs manifests
 
 demo: $(READY) ## Dry runs and scheduling on a real control plane; KEEP=1 leaves it up
 	$(BIN)/python -m tests.sandbox.demo $(if $(KEEP),--keep)
 
 test: $(READY) ## Every test; ARGS goes to pytest
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+faults: $(READY) ## The long fault run; BINDS=10000, SEED=random, PREEMPTION=on
+	$(BIN)/python -m tests.faults $(if $(BINDS),--binds $(BINDS)) $(if $(SEED),--seed $(SEED)) $(if $(PREEMPTION),--preemption $(PREEMPTION))
 
 lint: $(READY) ## ruff, mypy and the layer check
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""A seeded fault run on the real control plane, and its checker. See docs/faults.md."""

@@ -1,0 +1,189 @@
+"""The faults. Each returns whether it is known to have struck."""
+
+import threading
+import time
+from collections import Counter
+
+from tests.faults.rig import Gate
+from tests.sandbox import wait_for
+from tests.sandbox.manifests import LOCK, annotations_of
+from tests.sandbox.plugins import PluginDied
+
+DEATH = "the fault run killed the plugin"
+
+_SECONDS = 60
+# The extender waits 5 s for a Binding's answer.
+_PAST_THE_TIMEOUT = 6
+_STEPS_OF_A_BIND = [("Binding", False), ("lock", True), ("Binding", True), ("lock", False)]
+
+
+class Faults:
+    """`more_binds(n)` waits for that many. `late` counts how the API server answered held Bindings."""
+
+    def __init__(self, rig, chance, more_binds):
+        self.late = Counter()
+        self._rig, self._chance, self._more_binds = rig, chance, more_binds
+        self._turns = Counter()
+
+    def plan(self, binds):
+        """The faults of a round of so many binds, by name, in a seeded order."""
+        binds_between = {
+            ("extender killed mid-bind", self.kill_extender): 1000,
+            ("leader paused past its lease", self.pause_leader): 2000,
+            ("leader paused mid-bind", self.pause_leader_mid_bind): 1000,
+            ("API server killed", self.restart_api_server): 2000,
+            ("watches cut", self.cut_watches): 400,
+            ("watches expired", self.expire_watches): 400,
+            ("watches frozen", self.freeze_watches): 1000,
+            ("Binding refused", self.refuse_binding): 200,
+            ("Binding timed out after landing", self.lose_answer): 400,
+            ("Binding delivered late", self.delay_binding): 100,
+            ("plugin died holding the lock", self.kill_plugin): 100,
+        }
+        plan = [fault for fault, gap in binds_between.items() for _ in range(max(1, binds // gap))]
+        self._chance.shuffle(plan)
+        return plan
+
+    def kill_extender(self):
+        # Always the first, so that the second lives long enough to show a leak of memory.
+        replica = self._rig.replicas[0]
+        with self._rig.led_by(replica):
+            gate = self._stop_a_bind("kill", replica)
+        try:
+            if gate.caught.is_set():
+                replica.extender.restart()
+                self._more_binds(self._chance.choice([0, 5, 15]))
+        finally:
+            self._open(gate)
+        return gate.caught.is_set()
+
+    def pause_leader(self):
+        return self._pause(self._rig.leader)
+
+    def pause_leader_mid_bind(self):
+        gate = self._stop_a_bind("pause")
+        try:
+            return gate.caught.is_set() and self._pause(gate.replica)
+        finally:
+            self._open(gate)
+
+    def restart_api_server(self):
+        before = self._rig.plane.apiserver.pid
+        return self._rig.plane.apiserver.restart().pid != before
+
+    def cut_watches(self):
+        return self._interrupt(self._rig.leader, self._rig.leader.cut)
+
+    def expire_watches(self):
+        replica, as_status = self._chance.choice(self._rig.replicas), self._chance.random() < 0.5
+        return self._interrupt(replica, lambda: replica.expire(as_status))
+
+    def freeze_watches(self):
+        """Struck if the leader went on binding while it could not see."""
+        replica = self._rig.leader
+
+        def bindings():
+            return sum(count for (_, path), count in replica.requests.copy().items() if "/binding" in path)
+
+        replica.freeze()
+        try:
+            before = bindings()
+            time.sleep(self._chance.uniform(2, 3))
+            if self._chance.random() < 0.5:
+                replica.cut()
+            return bindings() > before
+        finally:
+            replica.heal()
+
+    def refuse_binding(self):
+        status = self._chance.choice([409, 429, 500, 503])
+        return self._spring(lambda replica: replica.fail_binding(status)) is not None
+
+    def lose_answer(self):
+        trap = self._spring(lambda replica: replica.withhold_answer())
+        if trap:
+            time.sleep(_PAST_THE_TIMEOUT)
+            trap.release()
+        return bool(trap) and trap.status == 201
+
+    def delay_binding(self):
+        delay = self._chance.choice([0, 0, 0.01, 0.5])
+        trap = self._spring(lambda replica: replica.delay_binding())
+        if trap:
+            time.sleep(delay)
+            trap.release()
+            self._note_late(wait_for(lambda: trap.status, "the late Binding's answer"))
+        return bool(trap)
+
+    def kill_plugin(self):
+        rig, died, once = self._rig, threading.Event(), threading.Lock()
+        fatal_step = self._chance.choice(["allocate", "erased"])
+
+        def die(step, pod, container):
+            if step == fatal_step:
+                lock = annotations_of(rig.api.get(f"/api/v1/nodes/{pod['spec']['nodeName']}")).get(LOCK, "")
+                if lock.endswith(f",{pod['metadata']['name']}") and once.acquire(blocking=False):
+                    died.set()
+                    raise PluginDied(DEATH)
+
+        harmless, rig.kubelet.on_step = rig.kubelet.on_step, die
+        died.wait(_SECONDS)
+        rig.kubelet.on_step = harmless
+        return died.is_set()
+
+    def _stop_a_bind(self, purpose, replica=None):
+        gate = Gate(*_STEPS_OF_A_BIND[self._turns[purpose] % len(_STEPS_OF_A_BIND)])
+        self._turns[purpose] += 1
+        gate.replica, self._rig.gate = replica, gate
+        gate.caught.wait(_SECONDS)
+        self._rig.gate = None
+        return gate
+
+    def _open(self, gate):
+        gate.opened.set()
+        if (
+            gate.caught.is_set()
+            and gate.write == "Binding"
+            and not gate.landed
+            and gate.passed.wait(_SECONDS)
+        ):
+            self._note_late(gate.status)
+
+    def _note_late(self, status):
+        self.late["landed" if status == 201 else "void"] += 1
+
+    def _pause(self, replica):
+        """Struck if the lease changed hands, and the other replica bound pods, in the meantime."""
+        rig, processes = self._rig, (replica.extender, replica.kube_scheduler)
+        holder = rig.lease_holder()
+        for process in processes:
+            process.pause()
+        try:
+            self._more_binds(1)
+            wait_for(lambda: rig.leader is not replica, "the other replica to bind a pod", 2 * _SECONDS)
+            self._more_binds(self._chance.choice([1, 5, 15]))
+            return rig.lease_holder() != holder
+        finally:
+            for process in processes:
+                process.resume()
+
+    def _interrupt(self, replica, strike):
+        """Struck if the extender says so."""
+        with replica.extender.log_path.open() as log:
+            log.seek(0, 2)
+            strike()
+            try:
+                return wait_for(lambda: "watch interrupted" in log.read(), "the extender to notice", 5)
+            except TimeoutError:
+                return False
+
+    def _spring(self, arm):
+        """Sets a trap before each replica, and returns the first that catches a Binding."""
+        traps = {replica: arm(replica) for replica in self._rig.replicas}
+        try:
+            first = wait_for(lambda: [each for each in traps if traps[each].caught.is_set()], "a Binding")[0]
+        except TimeoutError:
+            first = None
+        for replica in traps.keys() - {first}:
+            replica.heal()
+        return traps.get(first)

@@ -1,0 +1,166 @@
+"""The cluster of a fault run: the shipped chart, with two scheduler replicas behind fault proxies."""
+
+import contextlib
+import re
+import threading
+from collections import defaultdict
+
+from tests.sandbox import Kubelet, Proxy, Release, manifests
+from tests.sandbox.manifests import AMD
+from tests.sandbox.plugins import pod_path
+from tests.sandbox.release import NAMESPACE
+
+B3, C = "Ascend910B3", "Ascend910C"
+METERED = "metered"
+PRIORITIES = {"middle": 100, "high": 1000}
+
+# A node's name starts with that of its pool.
+_NODES = [
+    manifests.node("paired-1", C, 16, unhealthy=[5]),
+    manifests.node("paired-2", C, 16),
+    manifests.node("hard-1", B3, 6),
+    manifests.node("hard-2", B3, 6),
+    manifests.node("soft-1", B3, 4, soft=True),
+    manifests.node("soft-2", B3, 4, soft=True, devcore=200),
+    manifests.node("amd-1", AMD, 3),
+    manifests.node("amd-2", AMD, 3, slots=3),
+]
+_QUOTA = {
+    f"limits.huawei.com/{B3}-memory": "131072",
+    f"limits.huawei.com/{B3}-core": "100",
+    f"limits.huawei.com/{C}-memory": "262144",
+    "limits.amd.com/gpumem": "65536",
+}
+_ELECTION = {
+    "leaderElect": True,
+    "resourceName": "npugate-scheduler",
+    "resourceNamespace": NAMESPACE,
+    "leaseDuration": "5s",
+    "renewDeadline": "4s",
+    "retryPeriod": "500ms",
+}
+_TAKES_THE_LOCK = re.compile(rb'mutex\.lock": ?"')
+_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/npugate-scheduler"
+
+
+class Gate:
+    """Stops one of a bind's writes, "lock" or "Binding", either before it lands or before its answer."""
+
+    def __init__(self, write, landed):
+        self.write, self.landed = write, landed
+        self.caught, self.opened, self.passed = threading.Event(), threading.Event(), threading.Event()
+        self.replica = self.status = None
+
+
+class _GatedClient:
+    def __init__(self, client, replica):
+        self.watch = client.watch
+        self._client, self._replica = client, replica
+
+    def request(self, method, path, body, **options):
+        is_lock = method == "PATCH" and _TAKES_THE_LOCK.search(body)
+        gate = self._replica.see("Binding" if path.endswith("/binding") else "lock" if is_lock else None)
+        if gate and not gate.landed:
+            gate.caught.set()
+            gate.opened.wait()
+        answer = self._client.request(method, path, body, **options)
+        if gate:
+            gate.status = answer.status
+            gate.passed.set()
+            gate.caught.set()
+            gate.opened.wait()
+        return answer
+
+
+class Replica(Proxy):
+    """One pod of the scheduler Deployment, and its way to the API server."""
+
+    def __init__(self, rig):
+        super().__init__(rig.plane)
+        self.rig = rig
+        self.extender = self.kube_scheduler = None
+        self.benched = False
+
+    def see(self, write):
+        with self.rig.lock:
+            if write == "Binding" and not self.benched:
+                self.rig.leader = self
+            gate = self.rig.gate
+            if gate and gate.write == write and gate.replica in (None, self):
+                gate.replica, self.rig.gate = self, None
+                return gate
+        return None
+
+    def _upstream(self, authorization):
+        return _GatedClient(super()._upstream(authorization), self)
+
+
+class _SerialKubelet(Kubelet):
+    """Like the real one, it does not finish a pod's deletion in the middle of admitting that pod."""
+
+    def __init__(self, plane):
+        super().__init__(plane)
+        self._turns = defaultdict(threading.RLock)
+
+    def _admit(self, pod):
+        with self._turns[pod_path(pod)]:
+            if pod["metadata"]["uid"] in self._live:
+                super()._admit(pod)
+
+    def _unless_gone(self, method, path, body):
+        with self._turns[path.removesuffix("/status")]:
+            super()._unless_gone(method, path, body)
+
+
+class Rig:
+    """`leader` is the replica that last sent a Binding."""
+
+    def __init__(self, plane, preemption):
+        self.plane, self.api = plane, plane.api
+        self.lock = threading.Lock()
+        self.gate = self.leader = None
+        release = Release(plane, {"amd": {"enabled": True}, "scheduler": {"preemption": preemption}})
+        self.admission = release.start_admission(wait=False)
+        self.replicas = [plane.enter(Replica(self)) for _ in range(2)]
+        for replica in self.replicas:
+            replica.extender = release.start_extender(proxy=replica, wait=False)
+        self._furnish()
+        self.kubelet = plane.enter(_SerialKubelet(plane))
+        for replica in self.replicas:
+            replica.extender.wait_ready()
+            replica.kube_scheduler = release.start_kube_scheduler(replica.extender, leaderElection=_ELECTION)
+        self.admission.wait_ready()
+        release.wait_for_webhooks()
+
+    def _furnish(self):
+        for node in _NODES:
+            self.api.create(node)
+        metadata = {"name": "devices", "namespace": self.plane.namespace(METERED)}
+        self.api.create(
+            {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": _QUOTA}}
+        )
+        for name, value in PRIORITIES.items():
+            kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+            self.api.create(kind | {"metadata": {"name": name}, "value": value})
+
+    def lease_holder(self):
+        return self.api.get(_LEASE)["spec"].get("holderIdentity")
+
+    def restart_kube_schedulers(self):
+        """One that loses its lease exits, and its kubelet would start it again."""
+        with self.lock:
+            for replica in self.replicas:
+                if not replica.benched:
+                    replica.kube_scheduler.start()
+
+    @contextlib.contextmanager
+    def led_by(self, leader):
+        """Keeps the other replica's kube-scheduler down."""
+        (other,) = set(self.replicas) - {leader}
+        with self.lock:
+            other.benched = True
+        other.kube_scheduler.stop()
+        try:
+            yield
+        finally:
+            other.benched = False
