@@ -3,7 +3,8 @@
 The node is read, and no Binding under its last lock can land any more. The pod is then written, and
 the ledger catches up with that write, so it holds every earlier Binding. The lock is taken at the
 node version first read, so nobody has bound in between. The Binding names the pod version written,
-so whoever takes the lock over can void it by writing to the pod.
+so whoever takes the lock over can void it by writing to the pod. A quota spans nodes, so under one
+the namespace's other Bindings that may be under way, and are not counted, are voided too.
 """
 
 import asyncio
@@ -134,6 +135,8 @@ class _Attempt:
 
     async def _grant(self, pod: Pod, applicant: Applicant, node: Node) -> bool:
         ledger, catalogue = self._ledger, self._ledger.settings.catalogue
+        if ledger.quota_limits(pod.namespace):
+            await self._void_uncounted_bindings()
         info = read_node(node, catalogue, ledger.nodes.get(node.name))
         self._granted = holding = self._fit(info, applicant)
         now = time.time()
@@ -148,6 +151,18 @@ class _Attempt:
             return False
         ledger.assume_bound(applicant.uid, pod.version, now)
         return True
+
+    async def _void_uncounted_bindings(self) -> None:
+        done = {self._request.uid}
+        while rivals := {
+            uid: pod
+            for uid, pod in self._mirror.being_bound.items()
+            if pod[0] == self._request.namespace and uid not in done and not self._ledger.reservation(uid)
+        }:
+            for uid, (namespace, name) in rivals.items():
+                if rival := await touch_pod(self._api, namespace, name, uid):
+                    self._mirror.adopt(rival)
+                done.add(uid)
 
     def _fit(self, info: NodeInfo, applicant: Applicant) -> Holding:
         state = self._ledger.state_for(info, applicant)

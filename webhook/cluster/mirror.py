@@ -13,6 +13,7 @@ from webhook.cluster.watch import Watch, pages
 from webhook.filter.choose import Chooser
 from webhook.ledger import Ledger
 from webhook.model.policy import Settings
+from webhook.wire import keys
 from webhook.wire.objects import Node, Pod, ResourceQuota
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -31,6 +32,8 @@ class Mirror:
         self.api = api
         self.ledger = ledger = Ledger(settings)
         self.chooser = Chooser(ledger)
+        # By UID, the namespace and name of each pod that some extender has set out to bind.
+        self.being_bound: dict[str, tuple[str, str]] = {}
         self.on_pod: Callable[[Pod], None] = lambda pod: None
         self.on_pod_gone: Callable[[str], None] = lambda uid: None
         self.on_pods_listed: Callable[[set[str]], None] = lambda uids: None
@@ -161,10 +164,15 @@ class Mirror:
 
     def _observe_pod(self, pod: Pod) -> None:
         self.ledger.observe_pod(pod)
+        if not pod.spec.node_name and keys.ASSIGNED_NODE in pod.labels:
+            self.being_bound[pod.uid] = (pod.namespace, pod.name)
+        else:
+            self.being_bound.pop(pod.uid, None)
         self.on_pod(pod)
 
     def _forget_pod(self, uid: str) -> None:
         self.ledger.forget_pod(uid)
+        self.being_bound.pop(uid, None)
         self.on_pod_gone(uid)
 
     def _keep_only_nodes(self, names: set[str], version: int) -> None:
@@ -175,6 +183,7 @@ class Mirror:
         for uid in self.ledger.known_pods() - uids:
             if self.ledger.seen_before(uid, version):
                 self._forget_pod(uid)
+        self.being_bound = {uid: pod for uid, pod in self.being_bound.items() if uid in uids}
         self.on_pods_listed(uids)
 
     def _keep_only_quotas(self, names: set[str], version: int) -> None:

@@ -1,0 +1,27 @@
+"""Races between two extenders that a fault run meets too seldom to be relied on."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Lock
+from types import SimpleNamespace
+
+from tests.faults.rig import B3, Gate, Replica
+from tests.sandbox import Kubelet, Release, wait_for
+from tests.sandbox.site import ExtenderClient, Site
+
+
+def test_a_held_binding_cannot_pass_a_quota_that_a_rival_has_since_used_on_another_node(control_plane):
+    gate = Gate("Binding", landed=False)
+    proxy = control_plane.enter(Replica(SimpleNamespace(plane=control_plane, lock=Lock(), gate=gate)))
+    release = Release(control_plane)
+    with Kubelet(control_plane), Site(control_plane, admit=False) as site, ThreadPoolExecutor() as pool:
+        site.quota({f"limits.huawei.com/{B3}-memory": "65536"})
+        nodes = [site.node(B3, 1) for _ in range(2)]
+        first, second = (site.pod({B3: 1}) for _ in nodes)
+        old, new = release.start_extender(proxy=proxy, wait=False), release.start_extender()
+        pool.submit(ExtenderClient(old.wait_ready().url).place, first, nodes[0])
+        wait_for(gate.caught.is_set, "the first Binding")
+        old.kill()
+        ExtenderClient(new.url).place(second, nodes[1])
+        gate.opened.set()
+        wait_for(gate.passed.is_set, "the first Binding's answer")
+        assert (site.node_of(first), site.node_of(second)) == (None, nodes[1])
