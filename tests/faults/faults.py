@@ -62,10 +62,10 @@ class Faults:
 
     def pause_leader_mid_bind(self):
         gate = self._stop_a_bind("pause")
-        try:
-            return gate.caught.is_set() and self._pause(gate.replica)
-        finally:
+        if not gate.caught.is_set():
             self._open(gate)
+            return False
+        return self._pause(gate.replica, gate)
 
     def restart_api_server(self):
         before = self._rig.plane.apiserver.pid
@@ -152,20 +152,26 @@ class Faults:
     def _note_late(self, status):
         self.late["landed" if status == 201 else "void"] += 1
 
-    def _pause(self, replica):
+    def _pause(self, replica, gate=None):
         """Struck if the lease changed hands, and the other replica bound pods, in the meantime."""
         rig, processes = self._rig, (replica.extender, replica.kube_scheduler)
-        holder = rig.lease_holder()
+        holder, pid = rig.lease_holder(), replica.kube_scheduler.pid
         for process in processes:
             process.pause()
         try:
             self._more_binds(1)
             wait_for(lambda: rig.leader is not replica, "the other replica to bind a pod", 2 * _SECONDS)
             self._more_binds(self._chance.choice([1, 5, 15]))
-            return rig.lease_holder() != holder
+            deposed = rig.lease_holder() != holder
         finally:
             for process in processes:
                 process.resume()
+            if gate:
+                self._open(gate)
+        if deposed:
+            # Until it notices and exits, both replicas bind.
+            wait_for(lambda: replica.kube_scheduler.pid != pid, "the old leader to step down")
+        return deposed
 
     def _interrupt(self, replica, strike):
         """Struck if the extender says so."""
