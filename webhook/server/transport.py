@@ -110,6 +110,12 @@ class _BoundedHeaders(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         super().connection_lost(exc)
 
+    def shutdown(self) -> None:
+        super().shutdown()
+        if self.transport.is_closing():
+            # Closing TLS waits for the peer's goodbye, which an idle client may never send.
+            self.loop.call_later(1, self.transport.abort)
+
     def _stop_header_timer(self) -> None:
         if self._header_timer is not None:
             self._header_timer.cancel()

@@ -1,6 +1,7 @@
 """YAML or JSON files, as people save them, to plain values that know their lines."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,8 @@ from webhook.wire.limits import MAX_DEPTH, check_depth, too_deep
 
 MAX_ALIAS_VALUES = 100_000
 _MERGE = "tag:yaml.org,2002:merge"
+# An escaped backslash, a surrogate pair, or in the group half of a pair.
+_ESCAPES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class UnreadableLine(InputError):
@@ -38,15 +41,15 @@ class _ManifestLoader(yaml.CSafeLoader):
 
     def construct_number(self, node: yaml.ScalarNode) -> object:
         # Kubernetes has no base 60, and a number too long to convert is judged where it is used.
-        if ":" in node.value or len(node.value) > 64:
-            return node.value
+        if ":" in (text := self.construct_text(node)) or len(text) > 64:
+            return text
         try:
             number = (
                 self.construct_yaml_int(node) if node.tag.endswith("int") else self.construct_yaml_float(node)
             )
         except (ValueError, IndexError):
-            return node.value
-        return number if abs(number) < float("inf") else node.value
+            return text
+        return number if abs(number) < float("inf") else text
 
 
 class _ConfigLoader(_ManifestLoader):
@@ -125,7 +128,9 @@ def read_config(data: bytes, *, keep_text: bool = False) -> list[Any]:
 def _json_documents(text: str) -> list[Document] | None:
     """None where the text is not JSON after all, but may be YAML in flow style."""
     check_depth(text.encode())
-    decoder = json.JSONDecoder(parse_constant=str)
+    # As Go reads them. Python would keep the half, which cannot be encoded again.
+    text = _ESCAPES.sub(lambda match: r"\ufffd" if match[1] else match[0], text)
+    decoder = json.JSONDecoder(parse_constant=str, parse_float=_finite_or_text)
     documents: list[Document] = []
     end, line = 0, 1
     while start := json.decoder.WHITESPACE.match(text, end):  # type: ignore[attr-defined]
@@ -139,6 +144,10 @@ def _json_documents(text: str) -> list[Document] | None:
         documents.append(Document(value, text[start.end() : end], line))
         line += text.count("\n", start.end(), end)
     return documents
+
+
+def _finite_or_text(text: str) -> float | str:
+    return number if abs(number := float(text)) < float("inf") else text
 
 
 def _yaml_documents(text: str, kind: type[_ManifestLoader], unique_keys: bool = False) -> Iterator[Document]:
@@ -156,6 +165,8 @@ def _yaml_documents(text: str, kind: type[_ManifestLoader], unique_keys: bool = 
                 yield Document(value, node)
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(filter(None, (error.context, error.problem)))
+        if "nesting depth" in cause:  # libyaml reads ahead, and may meet its own higher limit first.
+            raise too_deep() from None
         hint = "; render templates first, as with helm template" if "{{" in text else ""
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UnreadableLine(line, f"not valid YAML: {printable(shortened(cause, 200))}{hint}") from None
