@@ -1,0 +1,160 @@
+import itertools
+import random
+from collections import Counter
+
+import msgspec
+import pytest
+
+from tests.filter.brute_force import can_fit, is_valid, random_job, random_site
+from tests.offline import B3, C910, NOW, SOFT, Cluster, sliced
+from tests.sandbox.manifests import node, pin_key
+from webhook.filter import victims
+from webhook.filter.preempt import plan_preemption
+from webhook.filter.victims import Budget
+from webhook.wire.allocation import Claim, allocation_annotations
+from webhook.wire.times import write_time
+
+
+def plan(cluster, pod, budgets=()):
+    return plan_preemption(cluster.options(pod), cluster.ledger.nodes, NOW, budgets)
+
+
+def evicted(cluster, pod, budgets=()):
+    found = plan(cluster, pod, budgets)
+    return found and sorted(victim.name for victim in found.evict)
+
+
+def full_node(*priorities):
+    """Pods named a, b, c and so on, oldest first, with a module each."""
+    cluster = Cluster(node("n", C910, 2 * len(priorities)))
+    for name, priority in zip("abcdefgh", priorities, strict=False):
+        cluster.add({C910: 2}, name=name, priority=priority)
+    return cluster
+
+
+def random_clusters(seeds):
+    """Full nodes, each with its jobs by name, oldest first, and a job that fits on none."""
+    for seed in seeds:
+        rng = random.Random(seed)
+        chip = random_site(rng).chip
+        sites = {name: random_site(rng, chip) for name in ("n", "m")}
+        cluster, jobs = Cluster(*(site.manifest(name) for name, site in sites.items())), {"n": {}, "m": {}}
+        for number in range(14):
+            job = random_job(rng, sites["n"], 1)
+            name = rng.choice(list(sites))
+            if len(jobs[name]) < 6 and cluster.place(pod := job.manifest(f"p{number:02}", chip), name):
+                job.devices = cluster.indexes(pod)
+                jobs[name][f"p{number:02}"] = job
+        job = random_job(rng, sites["n"], 2)
+        job.priority = rng.randint(1, 4)
+        if not any(can_fit(site, jobs[name].values(), job) for name, site in sites.items()):
+            yield seed, cluster, sites, jobs, job
+
+
+@pytest.mark.parametrize("exhaustive", [True, False], ids=["exhaustive", "greedy"])
+def test_victims_are_sufficient_and_none_is_needless(monkeypatch, exhaustive):
+    if not exhaustive:
+        monkeypatch.setattr(victims, "MOST_SETS_TRIED", 0)
+    sizes = Counter()
+    for seed, cluster, sites, jobs, job in random_clusters(range(700)):
+        working = {}
+        for name, site in sites.items():
+            lower = [pod for pod, other in jobs[name].items() if other.priority < job.priority]
+            for gone in (
+                each for size in range(len(lower)) for each in itertools.combinations(lower, size + 1)
+            ):
+                if can_fit(site, [other for pod, other in jobs[name].items() if pod not in gone], job):
+                    ages = [-int(pod[1:]) for pod in gone]
+                    working[gone] = (max(jobs[name][pod].priority for pod in gone), len(gone), ages)
+        found = plan(cluster, job.manifest("new", sites["n"].chip))
+        assert bool(found) == bool(working), seed
+        sizes[min(len(found.evict), 2) if found else 0] += 1
+        if not found:
+            continue
+        chosen, name = tuple(sorted(victim.name for victim in found.evict)), found.holding.node
+        assert chosen in working, seed
+        assert not any(set(other) < set(chosen) for other in working), seed
+        assert working[chosen][: 3 if exhaustive else 1] == min(working.values())[: 3 if exhaustive else 1], (
+            seed
+        )
+        devices = [
+            [int(grant.device[2:]) for grant in found.holding.grants if grant.position == position]
+            for position in range(len(job.needs))
+        ]
+        assert is_valid(
+            sites[name], [other for pod, other in jobs[name].items() if pod not in chosen], job, devices
+        )
+    assert min(sizes[size] for size in range(3)) > 30
+
+
+def test_lowest_priority_then_youngest():
+    cluster = full_node(5, 1, 1, 2)
+    assert evicted(cluster, cluster.pod({C910: 2}, priority=9)) == ["c"]
+    assert evicted(cluster, cluster.pod({C910: 6}, priority=9)) == ["b", "c", "d"]
+
+
+@pytest.mark.parametrize(
+    ("count", "spec"),
+    [(2, {"priority": 1}), (6, {"priority": 5}), (2, {"priority": 9, "preemptionPolicy": "Never"})],
+    ids=["equal priority", "never enough", "policy Never"],
+)
+def test_no_plan(count, spec):
+    cluster = full_node(5, 1, 1)
+    assert plan(cluster, cluster.pod({C910: count}, **spec)) is None
+
+
+def test_nothing_goes_for_a_pod_that_its_quota_blocks():
+    cluster = full_node(1)
+    cluster.quota({f"limits.huawei.com/{C910}-memory": 65536}, namespace="capped")
+    assert plan(cluster, cluster.pod({C910: 2}, priority=9, namespace="capped")) is None
+
+
+def test_a_shared_budget_is_kept():
+    cluster = full_node(1, 1, 1, 2)
+    one_of_three = [Budget(frozenset(["uid-a", "uid-b", "uid-c"]), 1)]
+    assert evicted(cluster, cluster.pod({C910: 4}, priority=9), one_of_three) == ["c", "d"]
+    assert evicted(cluster, cluster.pod({C910: 6}, priority=9), one_of_three) is None
+
+
+def test_a_whole_device_is_cleared_among_many_slices():
+    cluster = Cluster(node("n", B3, 16, soft=True))
+    for index in range(16):
+        for part in range(2 if index == 11 else 4):
+            memory = 32768 if index == 11 else 16384
+            cluster.add(
+                sliced(memory), name=f"s{index}-{part}", annotations=SOFT | {pin_key(B3): f"n-{index}"}
+            )
+    assert evicted(cluster, cluster.pod({B3: 1}, priority=9)) == ["s11-0", "s11-1"]
+
+
+@pytest.mark.parametrize(
+    ("ends_by", "evict"), [(NOW + 30, []), (NOW - 3600, ["b"])], ids=["leaving", "stuck"]
+)
+def test_a_terminating_pod_is_waited_for_unless_it_is_stuck(ends_by, evict):
+    cluster = full_node(2, 1)
+    leaving = cluster.objects["Pod", "a"]
+    leaving["metadata"]["deletionTimestamp"] = write_time(ends_by)
+    cluster.put(leaving)
+    assert evicted(cluster, cluster.pod({C910: 2}, priority=9)) == evict
+
+
+def test_a_hold_yields_only_to_higher_priority_and_ends_in_time():
+    cluster = full_node(1)
+    ledger, preemptor = cluster.ledger, cluster.pod({C910: 2}, priority=5)
+    allocation = allocation_annotations(
+        plan(cluster, preemptor).holding, ledger.nodes["n"], ledger.settings.catalogue
+    )
+    claim = msgspec.json.encode(Claim("n", ("uid-a",), NOW + 60, allocation)).decode()
+    preemptor["metadata"]["annotations"]["npugate.io/preempting"] = claim
+    cluster.put(preemptor)
+    assert plan(cluster, cluster.pod({C910: 2}, priority=5)) is None
+    cluster.delete(cluster.objects["Pod", "a"])
+
+    def fitting():
+        rivals = [cluster.pod({C910: 2}, priority=priority) for priority in (1, 5, 6)]
+        return [cluster.options(pod).has_room("n") for pod in (preemptor, *rivals)]
+
+    assert fitting() == [True, False, False, True]
+    ledger.advance(NOW + 60)
+    cluster.put(preemptor)
+    assert fitting() == [True] * 4

@@ -1,0 +1,105 @@
+import random
+from collections import Counter
+
+from tests.filter.brute_force import assignments, can_fit, is_valid, random_job, random_site
+from tests.offline import NOW, Cluster
+from webhook.filter import choose
+from webhook.filter.fit import could_ever_fit, fit, refusal
+from webhook.model.device import node_state
+
+
+def test_fit_agrees_with_brute_force():
+    seen = Counter()
+    for seed in range(1200):
+        rng = random.Random(seed)
+        site = random_site(rng)
+        cluster, placed = Cluster(site.manifest()), []
+        for number in range(6):
+            job = random_job(rng, site)
+            pod = job.manifest(f"p{number}", site.chip)
+            if cluster.place(pod):
+                job.devices = cluster.indexes(pod)
+                assert is_valid(site, placed, job, job.devices), (seed, number)
+                placed.append(job)
+            else:
+                assert not can_fit(site, placed, job), (seed, number)
+                assert cluster.refusal(pod).text
+            seen[bool(job.devices), len(job.needs) > 1] += 1
+    assert min(seen.values()) > 300
+
+
+def test_unequal_slices_share_an_npu_only_for_want_of_room():
+    def apart(job, devices):
+        slices = {}
+        pairs = zip(job.needs, devices, strict=True)
+        return all(
+            slices.setdefault(n, (need.memory, need.cores)) == (need.memory, need.cores)
+            for need, chosen in pairs
+            for n in chosen
+        )
+
+    shared = 0
+    for seed in range(400):
+        rng = random.Random(seed)
+        site = random_site(rng, "Ascend910B3")
+        cluster, placed = Cluster(site.manifest()), []
+        for number in range(4):
+            job = random_job(rng, site)
+            if cluster.place(pod := job.manifest(f"p{number}", site.chip)):
+                job.devices = cluster.indexes(pod)
+                if not apart(job, job.devices):
+                    shared += 1
+                    assert not any(apart(job, devices) for devices in assignments(site, placed, job)), seed
+                placed.append(job)
+    assert shared > 20
+
+
+def test_two_pods_share_a_device_in_either_order_or_in_neither():
+    outcomes = Counter()
+    for seed in range(1000):
+        rng = random.Random(seed)
+        site = random_site(rng, rng.choice(["Ascend910B3", "AMD"]), devices=1)
+        jobs = [random_job(rng, site, 2, count=1) for _ in range(2)]
+        both = []
+        for order in jobs, jobs[::-1]:
+            cluster = Cluster(site.manifest())
+            both.append(all(cluster.place(job.manifest(f"p{n}", site.chip)) for n, job in enumerate(order)))
+        assert both[0] == both[1], seed
+        outcomes[both[0]] += 1
+    assert min(outcomes[True], outcomes[False]) > 100
+
+
+def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
+    monkeypatch.setattr(choose, "_MOST_RANKINGS", 4)
+    monkeypatch.setattr("webhook.ledger._MOST_DEPARTED_NODES", 1)
+    for seed in range(25):
+        rng = random.Random(seed)
+        chip = random_site(rng).chip
+        cluster, names = Cluster(), [f"n{number}" for number in range(8)]
+        ledger, jobs = cluster.ledger, [random_job(rng, random_site(rng, chip)) for _ in range(5)]
+        for step in range(120):
+            pod, action = rng.choice(jobs).manifest(f"p{step}", chip), rng.random()
+            if action < 0.2:
+                cluster.put(random_site(rng, chip).manifest(rng.choice(names)))
+            elif action < 0.4 and cluster.objects:
+                cluster.delete(rng.choice(list(cluster.objects.values())))
+            elif action < 0.5:
+                ledger.advance(NOW + step)
+            options = cluster.options(pod)
+            demand, fresh = options.applicant.demand, []
+            for name, info in ledger.nodes.items():
+                state = node_state(info, ledger.holdings(name).values())
+                if placement := fit(state, demand):
+                    fresh.append((placement.rank, name))
+                else:
+                    cached = options.rejection(name)
+                    assert (cached.refusal, cached.permanent) == (
+                        refusal(state, demand),
+                        not could_ever_fit(info, demand),
+                    )
+            assert list(options.with_room(names)) == sorted(fresh), (seed, step)
+            assert len(cluster.chooser._rankings) <= 4
+            if fresh and rng.random() < 0.3:
+                ledger.reserve(options.best(names), NOW + step + 5)
+            else:
+                cluster.place(pod)
