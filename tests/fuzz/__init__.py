@@ -1,0 +1,1 @@
+"""What must hold of each parser for any input. See docs/faults.md."""
