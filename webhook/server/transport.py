@@ -18,6 +18,8 @@ from webhook.model.errors import InputError
 _KEEP_ALIVE_SECONDS = 120
 _HEADER_SECONDS = 10
 _BODY_SECONDS = 10
+# An early answer would be lost if the connection closed under a client that is still sending.
+_LINGER_SECONDS = 5
 _LONGEST_HEADERS = 64 * 2**10
 _FINISH_SECONDS = 25
 # Bodies past this size share one budget; smaller ones, which is nearly all, never wait for them.
@@ -72,41 +74,48 @@ class BodyReader:
 
 
 class _BoundedHeaders(HttpToolsProtocol):
-    """uvicorn itself would wait for a request's headers for ever, however long they grew."""
+    """uvicorn itself would wait for headers, trailers or a refused body for ever, however long they grew."""
 
-    _header_timer: asyncio.TimerHandle | None = None
-    _header_bytes = 0
+    _cutoff: asyncio.TimerHandle | None = None
+    _header_bytes = 0  # Since the request last got further, so trailers count too.
     _in_headers = True
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         # Go dials ahead of need, and may leave a new connection idle as long as a used one.
-        self.timeout_keep_alive_task = self.loop.call_later(
-            _KEEP_ALIVE_SECONDS, self.timeout_keep_alive_handler
-        )
+        self._await_next_request()
 
     def data_received(self, data: bytes) -> None:
-        started_in_headers = self._in_headers
         self._header_bytes += len(data)
         super().data_received(data)
-        if not (started_in_headers and self._header_bytes):
-            self._header_bytes = 0
-        elif self._header_bytes > _LONGEST_HEADERS:
+        if self._header_bytes > _LONGEST_HEADERS:
             self.send_400_response("The request's headers are too long.")
-        elif self._header_timer is None:
-            self._header_timer = self.loop.call_later(_HEADER_SECONDS, self.transport.close)
+        elif self._header_bytes and self._in_headers and self._cutoff is None:
+            self._cutoff = self.loop.call_later(_HEADER_SECONDS, self.transport.close)
 
     def on_headers_complete(self) -> None:
         self._in_headers, self._header_bytes = False, 0
-        self._stop_header_timer()
+        self._stop_cutoff()
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
-        self._in_headers = True
+        self._in_headers, self._header_bytes = True, 0
+        self._stop_cutoff()
+        if self.cycle and self.cycle.response_complete:
+            self._await_next_request()
         super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if not self._in_headers and self._cutoff is None:
+            self._cutoff = self.loop.call_later(_LINGER_SECONDS, self.transport.close)
+
     def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_header_timer()
+        self._stop_cutoff()
         self._unset_keepalive_if_required()
         super().connection_lost(exc)
 
@@ -116,10 +125,15 @@ class _BoundedHeaders(HttpToolsProtocol):
             # Closing TLS waits for the peer's goodbye, which an idle client may never send.
             self.loop.call_later(1, self.transport.abort)
 
-    def _stop_header_timer(self) -> None:
-        if self._header_timer is not None:
-            self._header_timer.cancel()
-            self._header_timer = None
+    def _await_next_request(self) -> None:
+        self.timeout_keep_alive_task = self.loop.call_later(
+            _KEEP_ALIVE_SECONDS, self.timeout_keep_alive_handler
+        )
+
+    def _stop_cutoff(self) -> None:
+        if self._cutoff is not None:
+            self._cutoff.cancel()
+            self._cutoff = None
 
 
 class Listener(uvicorn.Server):
