@@ -102,3 +102,9 @@ def test_what_only_looks_like_a_pod_passes():
 def test_an_unreadable_amount_is_named_by_its_place():
     with pytest.raises(InputError, match=r"spec\.template\.spec\.containers\[0\].*\"two\" is not a quantity"):
         admit(SHAPES["spec.template.spec"](template({C910: "two"})))
+
+
+def test_a_workloads_containers_are_bounded_in_all():
+    tasks = [{"template": template(*[{B3: 1}] * 501)}] * 2
+    with pytest.raises(InputError, match="more than 1000 containers"):
+        admit(workload("example.com/v1", "Job", {"tasks": tasks}))

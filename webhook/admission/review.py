@@ -9,7 +9,7 @@ from msgspec import Struct
 from webhook.admission import guard
 from webhook.admission.editor import Operation, PodEditor
 from webhook.admission.mutate import mutate
-from webhook.admission.subject import Subject
+from webhook.admission.subject import MOST_CONTAINERS, Subject, too_many_containers
 from webhook.admission.validate import AMOUNT_RULES, known_resources, looks_like_ascend, validate
 from webhook.admission.workloads import PodTemplate, pod_templates, read_pod
 from webhook.model.findings import Finding
@@ -153,9 +153,14 @@ def _review_workload(
     if isinstance(metadata, dict) and is_opted_out(metadata.get("labels")):
         return verdict
     unchanged = {template.identity for template in pod_templates(old)} if old else set()
-    for template in pod_templates(workload):
-        if (unchanged and template.identity in unchanged) or not _names_devices(template, settings):
-            continue
+    templates = [
+        template
+        for template in pod_templates(workload)
+        if _names_devices(template, settings) and not (unchanged and template.identity in unchanged)
+    ]
+    if sum(len(template.containers) for template in templates) > MOST_CONTAINERS:
+        raise too_many_containers()
+    for template in templates:
         pod = template.pod()
         try:
             review = _review_bare if template.bare else _review_template

@@ -4,13 +4,22 @@ from webhook.model.catalogue import HAMI_CORE
 from webhook.model.policy import Settings
 from webhook.wire import keys
 from webhook.wire.objects import Pod
-from webhook.wire.requests import device_requests, members
+from webhook.wire.requests import UnreadableField, device_requests, members
+
+# A review of more would take seconds, and hundreds of megabytes.
+MOST_CONTAINERS = 1000
 
 _ADOPTED_SCHEDULERS = (None, "", "default-scheduler", "hami-scheduler")
 
 
+def too_many_containers() -> UnreadableField:
+    return UnreadableField(("spec",), f"has more than {MOST_CONTAINERS} containers; split it")
+
+
 class Subject:
     def __init__(self, pod: Pod, namespace: str, settings: Settings) -> None:
+        if len(pod.spec.containers or ()) + len(pod.spec.init_containers or ()) > MOST_CONTAINERS:
+            raise too_many_containers()
         self.pod = pod
         self.namespace = namespace
         self.settings = settings

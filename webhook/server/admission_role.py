@@ -54,4 +54,4 @@ async def serve_admission(options: RoleOptions, managed: ManagedCertificate | No
         _, certificate, key = development_pair(list(hosts))
         pair.load(certificate, key)
         log.warning("made a development certificate, which no cluster trusts; give --tls-cert and --tls-key")
-    await role.serve(listener, lambda: None if pair.loaded else "no serving certificate yet")
+    await role.serve(listener, lambda: pair.problem)

@@ -25,6 +25,12 @@ class ServingPair:
     def loaded(self) -> bool:
         return self._current is not None
 
+    @property
+    def problem(self) -> str | None:
+        if self.expires is None:
+            return "no serving certificate yet"
+        return "the serving certificate has expired" if self.expires <= datetime.now(UTC) else None
+
     def load(self, cert_pem: bytes, key_pem: bytes) -> None:
         try:
             expires = x509.load_pem_x509_certificate(cert_pem).not_valid_after_utc
