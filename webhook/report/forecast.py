@@ -1,6 +1,7 @@
 """Will it run? Answered by the Fit that schedules, with nothing reserved."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -57,7 +58,7 @@ def forecast(
         short for pod, applicant, replicas in wanted if (short := trial.place(pod, applicant, replicas))
     ]
     total = sum(replicas for _, _, replicas in wanted)
-    tally = f"{trial.placed} of {counted(total, 'replica')} {'fits' if trial.placed == 1 else 'fit'}"
+    tally = f"{trial.placed} of {total} replicas fit"
     if not shortages:
         return Forecast("fits now", tally if trial.placed == total else f"at least {tally}")
     worst = max(shortages, key=lambda short: short.outlook == "never fits")
@@ -98,6 +99,7 @@ class _Trial:
 
     def _shortage(self, pod: Pod, options: Options) -> Forecast:
         demand, settings = options.applicant.demand, self._ledger.settings
+        words = partial(describe, demand=demand, catalogue=settings.catalogue, brief=True)
         chips = [wanted.chip.name for wanted in demand.chips]
         equipped = [
             node for node in self._ledger.nodes.values() if all(chip in node.inventories for chip in chips)
@@ -113,13 +115,11 @@ class _Trial:
         if not possible:
             empty = {node.build: node for node in selected}.values()
             why = max((refusal(node_state(node, ()), demand) for node in empty), key=closeness)
-            return Forecast(
-                "never fits", f"even on an empty node, {describe(why, demand, settings.catalogue)}"
-            )
+            return Forecast("never fits", f"even on an empty node, {words(why)}")
         if over := self._allowance.refuses_for_ever(demand):
-            return Forecast("never fits", describe(over, demand, settings.catalogue))
+            return Forecast("never fits", words(over))
         if over := self._allowance.refuses_anywhere(demand):
-            return Forecast("must wait", describe(over, demand, settings.catalogue))
+            return Forecast("must wait", words(over))
         open_nodes = [node.name for node in possible if not node.cordoned]
         if not open_nodes:
             return Forecast("must wait", "every node that could take it is cordoned")
@@ -129,7 +129,7 @@ class _Trial:
                 "must wait", f"it would preempt {counted(len(plan.evict), 'pod')} of lower priority"
             )
         why = max((self._refusal(options, node) for node in open_nodes), key=closeness)
-        return Forecast("must wait", f"on the closest node, {describe(why, demand, settings.catalogue)}")
+        return Forecast("must wait", f"on the closest node, {words(why)}")
 
     def _refusal(self, options: Options, node: str) -> Refusal:
         demand = options.applicant.demand

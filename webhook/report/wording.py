@@ -18,7 +18,7 @@ _DEVICE_STATES = {
 }
 
 
-def describe(refusal: Refusal, demand: Demand, catalogue: Catalogue) -> str:
+def describe(refusal: Refusal, demand: Demand, catalogue: Catalogue, *, brief: bool = False) -> str:
     chip = catalogue.chips.get(refusal.chip)
     if chip is None or not refusal.shortfalls[0].devices:
         return printable(_about_node(refusal.shortfalls[0], refusal.chip, demand))
@@ -31,7 +31,7 @@ def describe(refusal: Refusal, demand: Demand, catalogue: Catalogue) -> str:
     last = refusal.shortfalls[-1]
     if last.reason != Reason.TOO_FEW_FIT:
         return others
-    return _too_few(last, chip, noun) + (f" ({others})" if others else "")
+    return _too_few(last, chip, noun) + (f". Of the rest, {others}" if others and not brief else "")
 
 
 def closeness(refusal: Refusal) -> tuple[bool, float]:
@@ -63,8 +63,10 @@ def _about_devices(short: Shortfall, chip: Chip, noun: str) -> str:
     text = f"{counted(short.devices, noun)} {_DEVICE_STATES[short.reason][short.devices > 1]}"
     if short.reason not in (Reason.MEMORY, Reason.CORES):
         return text
+    if not short.free and short.reason == Reason.MEMORY:
+        return f"{counted(short.devices, noun)} {'are' if short.devices > 1 else 'is'} full"
     unit = " MiB" if short.reason == Reason.MEMORY else " compute units" if chip.compute_units else "%"
-    return f"{text}: {short.needed}{unit} needed, {f'at most {short.free}' if short.free else 'none'} free"
+    return f"{text} ({short.needed}{unit} needed, at most {short.free} free)"
 
 
 def _too_few(short: Shortfall, chip: Chip, noun: str) -> str:

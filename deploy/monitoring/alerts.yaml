@@ -1,0 +1,66 @@
+# Prometheus rules. For the Prometheus Operator, put `groups` under a PrometheusRule's spec.
+groups:
+  - name: npugate
+    rules:
+      - alert: NpugateAdmissionDown
+        expr: absent(npugate_admission_duration_seconds_count)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No admission replica answers scrapes, so device pods may be refused.
+      - alert: NpugateNotReporting
+        expr: absent(npugate_reporting == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No extender is synced and reporting, so device pods may not be scheduled.
+      - alert: NpugateCertificateExpiring
+        expr: min(npugate_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The serving certificate expires in {{ $value | humanizeDuration }}.
+      - alert: NpugateReloadFailed
+        expr: min by (what) (npugate_last_reload_successful) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A bad {{ $labels.what }} is being ignored, and would stop the next restart.
+      - alert: NpugateWatchBehind
+        expr: max by (instance, resource) (npugate_watch_lag_seconds) > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has heard nothing about {{ $labels.resource }} for over a minute."
+      - alert: NpugateNodeLockStuck
+        expr: max by (node) (npugate_node_lock_age_seconds) > 120
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The device plugin on {{ $labels.node }} is not serving its pod, so no other is bound there.
+      - alert: NpugateBindsFailing
+        expr: |
+          sum(rate(npugate_extender_requests_total{verb="bind",outcome!="ok"}[10m]))
+            / sum(rate(npugate_extender_requests_total{verb="bind"}[10m])) > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of binds fail. See the pods' BindingFailed events."
+      - alert: NpugateDeviceOverbooked
+        expr: max by (node, device_uuid) (hami_node_gpu_memory_allocated_ratio) > 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.device_uuid }} on {{ $labels.node }} is booked past its memory. Run npugate audit."
+      - alert: NpugateUnreadableAnnotation
+        expr: max by (node, chip) (npugate_node_unreadable) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No pod gets {{ $labels.chip }} on {{ $labels.node }}. Run npugate audit.
+      - alert: NpugateUnhealthyDevices
+        expr: max by (node, chip) (npugate_node_unhealthy_devices) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has {{ $value }} unhealthy {{ $labels.chip }}."

@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+from tests.offline import B3, C910, SOFT, Cluster, run, sliced
+from tests.sandbox.manifests import LOCK, inventory_key, node, rows_key
+from webhook.wire.times import write_time
+
+OURS = {"schedulerName": "npugate"}
+
+
+@pytest.fixture
+def cluster():
+    """Healthy, with a pod of ours, one that HAMi placed, and one that opted out."""
+    cluster = Cluster(node("a3", C910, 4), node("soft", B3, 2, soft=True, devcore=150))
+    cluster.add(sliced(40000, 20), name="ours", annotations=SOFT, **OURS)
+    cluster.add({C910: 2}, name="adopted", schedulerName="hami-scheduler")
+    cluster.put(cluster.pod({C910: 3}, labels={"hami.io/webhook": "ignore"}))
+    return cluster
+
+
+def annotated(cluster, name, annotations):
+    cluster.objects["Node", name]["metadata"]["annotations"] |= annotations
+
+
+def granted(cluster, name, container, rows, **options):
+    chip = next(iter(container))
+    cluster.bind(cluster.pod(container, **OURS, **options), name, {rows_key(chip): rows})
+
+
+PLANTS = [
+    ("missed-webhook", "admission would deny it", lambda c: c.put(c.pod({C910: 3}, **OURS))),
+    ("missed-webhook", "admission would change it", lambda c: c.put(c.pod({C910: 1}, **OURS))),
+    ("missed-webhook", '"default-scheduler"', lambda c: c.put(c.pod({C910: 2}))),
+    ("missed-webhook", "has no grant", lambda c: c.bind(c.pod({C910: 2}, **OURS), "a3", {})),
+    ("overbooked", "105536 of 65536 MiB", lambda c: granted(c, "soft", {B3: 1}, "soft-0,x,65536,0:;")),
+    ("overbooked", "must have it alone", lambda c: granted(c, "soft", sliced(1, 100), "soft-0,x,1,100:;")),
+    ("unknown-device", '"gone"', lambda c: granted(c, "soft", {B3: 1}, "gone,x,1,0:;")),
+    ("unknown-device", '"x-0"', lambda c: granted(c, "deleted-node", {B3: 1}, "x-0,x,1,0:;")),
+    ("half-module", "module 1", lambda c: granted(c, "a3", {C910: 2}, "a3-2,x,1,0:;")),
+    ("unreadable", "is not uuid,type", lambda c: granted(c, "soft", {B3: 1}, "junk")),
+    ("unreadable", "not a list of devices", lambda c: annotated(c, "a3", {inventory_key(C910): "{"})),
+    ("odd-inventory", "3 Ascend910C dies", lambda c: c.put(node("odd", C910, 3))),
+    ("stale-lock", "is gone", lambda c: annotated(c, "a3", {LOCK: f"{write_time(0)},default,gone"})),
+    ("stale-lock", "s old", lambda c: annotated(c, "a3", {LOCK: f"{write_time(0)},default,adopted"})),
+    ("stale-lock", "cannot be read", lambda c: annotated(c, "a3", {LOCK: "junk"})),
+]
+
+
+def test_a_healthy_cluster_has_no_findings(cluster, tmp_path, capsys):
+    result = run(capsys, "audit", "--snapshot", cluster.save(tmp_path / "cluster.json"))
+    assert result == (0, "No findings in 2 nodes and 2 pods with devices.\n", "")
+
+
+@pytest.mark.parametrize(("check", "words", "plant"), PLANTS, ids=[plant[1] for plant in PLANTS])
+def test_each_fault_is_found_and_exits_1(cluster, tmp_path, capsys, check, words, plant):
+    plant(cluster)
+    status, out, _ = run(capsys, "audit", "--snapshot", cluster.save(tmp_path / "cluster.json"), "-o", "json")
+    [fault] = json.loads(out)["items"]
+    assert (status, fault["check"]) == (1, check)
+    assert words in fault["message"]

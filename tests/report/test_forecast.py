@@ -1,0 +1,131 @@
+"""check --snapshot and explain."""
+
+import json
+
+import pytest
+
+from tests.offline import B3, C910, Cluster, run, sliced
+from tests.sandbox.manifests import node, pin_key, pod
+
+
+@pytest.fixture
+def cluster():
+    """Six idle healthy dies, but only one whole module."""
+    cluster = Cluster(node("a3", C910, 12, unhealthy=[3, 5, 7, 9]), node("a2", B3, 2))
+    cluster.add({C910: 2}, name="batch", namespace="other", annotations={pin_key(C910): "a3-0,a3-1"})
+    return cluster
+
+
+@pytest.fixture
+def ask(cluster, tmp_path, capsys):
+    def ask(command, manifest, *flags):
+        (tmp_path / "pod.json").write_text(json.dumps(manifest))
+        words = [
+            *command.split(),
+            tmp_path / "pod.json",
+            "--snapshot",
+            cluster.save(tmp_path / "cluster.json"),
+        ]
+        status, out, err = run(capsys, *words, *flags)
+        assert (status, err) == (0, "")
+        return out
+
+    return ask
+
+
+def deployment(replicas, *containers):
+    spec = {"replicas": replicas, "template": pod("p", *containers)}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "d"}, "spec": spec}
+
+
+def forecast(ask, manifest, *flags):
+    return json.loads(ask("check", manifest, "-o", "json", *flags))["items"][0]["forecast"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "expected"),
+    [
+        (pod("p", {C910: 1}), "fits now: 1 of 1 replicas fit"),
+        (deployment(8, sliced(16000)), "fits now: 8 of 8 replicas fit"),
+        (
+            deployment(9, sliced(16000)),
+            "must wait: 8 of 9 replicas fit; on the closest node, 2 devices have no free slot",
+        ),
+        (
+            pod("p", {C910: 4}),
+            "must wait: 0 of 1 replicas fit; on the closest node, "
+            "6 dies are free, but only 1 whole module; it needs 2",
+        ),
+        (
+            pod("p", {C910: 14}),
+            "never fits: 0 of 1 replicas fit; even on an empty node, "
+            "it needs 14 Ascend910C, and the node has 12",
+        ),
+        (pod("p", {"amd.com/gpu": 1}), "never fits: 0 of 1 replicas fit; no node has AMD"),
+        (
+            pod("p", {B3: 1}, nodeSelector={"zone": "b"}),
+            "never fits: 0 of 1 replicas fit; no node with Ascend910B3 matches",
+        ),
+    ],
+)
+def test_the_forecast_gives_the_reason_and_how_many_fit(ask, manifest, expected):
+    assert forecast(ask, manifest).startswith(expected)
+
+
+@pytest.mark.parametrize(
+    "manifest", [pod("p", {}), pod("p", {C910: 2}, schedulerName="volcano"), deployment(0, {B3: 1})]
+)
+def test_no_forecast_for_what_npugate_will_not_schedule(ask, manifest):
+    assert forecast(ask, manifest) is None
+
+
+def test_the_forecast_judges_quota_and_cordons(ask, cluster):
+    cluster.quota({f"limits.huawei.com/{B3}-memory": 40000})
+    assert forecast(ask, deployment(3, sliced(16384))).startswith(
+        "must wait: 2 of 3 replicas fit; the namespace's quota"
+    )
+    assert forecast(ask, pod("p", {B3: 1})).startswith("never fits")
+    cluster.put(node("a2", B3, 2) | {"spec": {"unschedulable": True}})
+    assert forecast(ask, pod("p", sliced(16384))).endswith("every node that could take it is cordoned")
+
+
+def test_the_forecast_says_when_a_pod_would_preempt_but_not_whom(ask):
+    urgent = pod("p", {C910: 4}, priority=9)
+    assert forecast(ask, urgent, "--preemption").endswith("it would preempt 1 pod of lower priority")
+    assert "preempt" not in forecast(ask, urgent)
+
+
+def test_explain_goes_node_by_node_and_names_whose_ending_would_do(ask, cluster):
+    cluster.objects["PriorityClass", "urgent"] = {
+        "kind": "PriorityClass",
+        "metadata": {"name": "urgent"},
+        "value": 9,
+    }
+    assert ask("explain -f", pod("p", {C910: 4}, priorityClassName="urgent"), "--preemption").splitlines()[
+        1:
+    ] == [
+        "  a3: must wait: 6 dies are free, but only 1 whole module; it needs 2. "
+        "Of the rest, 4 dies are unhealthy, 2 dies are full",
+        "    It fits once other/batch ends.",
+        "  a2: never fits: it needs 4 Ascend910C, and the node has none",
+        "It would preempt other/batch on a3, if disruption budgets allow.",
+    ]
+    assert "a3: fits now: it would get a3-10, a3-11" in ask("explain -f", pod("p", {C910: 1}))
+    assert ask("explain -f", pod("p", {C910: 3})).startswith("default/p: denied: ")
+
+
+def test_explain_shows_what_a_bound_pod_holds_and_where_to_find_one(cluster, tmp_path, capsys):
+    snapshot = cluster.save(tmp_path / "cluster.json")
+    _, out, _ = run(capsys, "explain", "pod/batch", "-n", "other", "--snapshot", snapshot)
+    assert out.startswith("other/batch: bound: it is on a3\n")
+    assert "a3-0,a3-1" in out
+    error = 'npugate: there is no pod "batch" in namespace default; try -n other\n'
+    assert run(capsys, "explain", "batch", "--snapshot", snapshot) == (2, "", error)
+
+
+def test_explain_gives_what_was_needed_and_what_was_free(ask, cluster):
+    for memory in 32768, 32768:
+        cluster.add(sliced(memory))
+    assert "2 devices lack memory (65536 MiB needed, at most 32768 free)" in ask(
+        "explain -f", pod("p", {B3: 1})
+    )
