@@ -1,0 +1,203 @@
+"""Preemption under a real kube-scheduler, with the rights that the chart grants when it is on."""
+
+import json
+
+import pytest
+
+from tests.offline import B3, C910, SOFT, sliced
+from tests.sandbox import wait_for
+from tests.sandbox.kubelet import STAY
+from tests.sandbox.manifests import annotations_of, pod, rows_key
+from tests.sandbox.site import SITE_LABEL, grants, indexes
+
+VALUES = {"scheduler": {"preemption": True}}
+MODULE = {C910: 2}
+LINGERS = {STAY: "Terminating"}
+CLAIM = "npugate.io/preempting"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def kube_scheduler(control_plane, release, extender_process):
+    for value in 1, 2, 5, 9:
+        priority = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": value}
+        control_plane.api.create(priority | {"metadata": {"name": f"p{value}"}})
+    control_plane.start_controllers()
+    return release.start_kube_scheduler(extender_process)
+
+
+def submit(site, name, priority, container=MODULE, **options):
+    return site.pod(container, name=name, priorityClassName=f"p{priority}", **options)
+
+
+def running(site, name, priority, container=MODULE, **options):
+    return site.served(submit(site, name, priority, container, **options))
+
+
+def staying(site):
+    """The bound pods that nobody has asked to end."""
+    pods = [each for each in site.api.items(site.pods_path) if "nodeName" in each["spec"]]
+    return {each["metadata"]["name"] for each in pods if "deletionTimestamp" not in each["metadata"]}
+
+
+def protect(site, allowed, covered):
+    metadata = {"name": "keep", "namespace": site.name}
+    spec = {"minAvailable": covered - allowed, "selector": {"matchLabels": {"keep": "yes"}}}
+    budget = site.api.create(
+        {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
+    )
+
+    def counted():
+        status = site.api.refresh(budget)["status"]
+        return (status["currentHealthy"], status["disruptionsAllowed"]) == (covered, allowed)
+
+    wait_for(counted, "the disruption controller")
+
+
+def metric(process, series):
+    lines = process.status.request("GET", "/metrics").text.splitlines()
+    return next(float(line.split()[-1]) for line in lines if line.startswith(f"{series} "))
+
+
+def let_preemption_finish(site):
+    """Preemptors go one at a time, highest first, so all before this lowest one have had their turn."""
+    site.node("Ascend910A", 1)
+    site.served(site.pod({"Ascend910A": 1}, name="marker"))
+    site.api.delete(site.api.path(running(site, "last", 1, {"Ascend910A": 1})), gracePeriodSeconds=0)
+
+
+def test_the_lowest_pod_goes_and_a_waiting_one_does_not_take_its_room(site, extender_process):
+    node = site.node(C910, 8)
+    running(site, "a", 5)
+    lowest = running(site, "lowest", 1, annotations=LINGERS)
+    running(site, "b", 2, {C910: 4})
+    waiting = submit(site, "waiting", 1)
+    site.unschedulable(waiting, "CardInsufficientMemory")
+    dry_run = pod(
+        "urgent", MODULE, namespace=site.name, priorityClassName="p9", nodeSelector={SITE_LABEL: site.name}
+    )
+    wait_for(
+        lambda: "would preempt 1 pod" in str(site.api.submit(dry_run, dry_run=True).warnings), "the forecast"
+    )
+    evictions = metric(extender_process, "npugate_preemption_victims_total")
+
+    urgent = submit(site, "urgent", 9)
+    assert (
+        site.event(lowest, "Preempted")["message"]
+        == f"displaced from {node} by {site.name}/urgent, of priority 9"
+    )
+    assert site.event(urgent, "Preempting")["message"] == f"displacing 1 pod from {node}: {site.name}/lowest"
+    site.api.delete(site.api.path(lowest), gracePeriodSeconds=0)
+    assert indexes(grants(site.served(urgent), C910)[0]) == indexes(grants(lowest, C910)[0])
+    assert staying(site) == {"a", "b", "urgent"}
+    assert metric(extender_process, "npugate_preemption_victims_total") == evictions + 1
+
+
+def test_the_room_is_held_until_the_preemptor_is_deleted(site):
+    node = site.node(C910, 4)
+    quick, slow = running(site, "quick", 1), running(site, "slow", 1, annotations=LINGERS)
+    urgent = submit(site, "urgent", 5, {C910: 4})
+    wait_for(lambda: not site.api.answers(site.api.path(quick)), "the first victim to go")
+    equal = submit(site, "equal", 5)
+    site.unschedulable(equal, "CardInsufficientMemory")
+    assert site.event(slow, "Preempted")
+    site.api.delete(site.api.path(urgent))
+    assert site.served(equal)["spec"]["nodeName"] == node
+
+
+def test_a_restart_evicts_no_second_set_even_after_the_hold_ends(site, extender_process):
+    site.node(C910, 4)
+    running(site, "other", 2)
+    victim = running(site, "victim", 1, annotations=LINGERS)
+    urgent = submit(site, "urgent", 9)
+    site.event(victim, "Preempted")
+    extender_process.kill()
+    claim = json.loads(annotations_of(site.api.refresh(urgent))[CLAIM])
+    assert claim["victims"] == [victim["metadata"]["uid"]]
+    expired = json.dumps(claim | {"until": 1})
+    site.api.patch(site.api.path(urgent), {"metadata": {"annotations": {CLAIM: expired}}})
+    extender_process.start()
+    wait_for(lambda: metric(extender_process, "npugate_filter_duration_seconds_count"), "a retry")
+    let_preemption_finish(site)
+    assert (annotations_of(site.api.refresh(urgent))[CLAIM], staying(site)) == (expired, {"other"})
+    site.api.delete(site.api.path(victim), gracePeriodSeconds=0)
+    site.served(urgent)
+    assert staying(site) == {"other", "urgent"}
+
+
+def test_a_set_that_a_crash_cut_short_is_seen_through(site, extender_process):
+    node = site.node(C910, 4)
+    chosen = running(site, "chosen", 2)
+    running(site, "lower", 1)
+    extender_process.kill()
+    urgent = submit(site, "urgent", 9)
+    allocation = {rows_key(C910): annotations_of(chosen)[rows_key(C910)]}
+    claim = {"node": node, "victims": [chosen["metadata"]["uid"]], "until": 2**32, "allocation": allocation}
+    site.api.patch(site.api.path(urgent), {"metadata": {"annotations": {CLAIM: json.dumps(claim)}}})
+    extender_process.start()
+    site.served(urgent)
+    assert staying(site) == {"lower", "urgent"}
+
+
+@pytest.mark.parametrize(
+    ("priority", "count", "spec"),
+    [(1, 2, {}), (5, 4, {}), (9, 2, {"preemptionPolicy": "Never"})],
+    ids=["equal priority", "not enough", "policy Never"],
+)
+def test_nothing_is_evicted(site, priority, count, spec):
+    site.node(C910, 4)
+    running(site, "low", 1)
+    running(site, "high", 9)
+    name = f"p{priority}"
+    if spec:
+        name = "polite"
+        site.api.apply(
+            {
+                "apiVersion": "scheduling.k8s.io/v1",
+                "kind": "PriorityClass",
+                "metadata": {"name": name},
+                "value": priority,
+            }
+            | spec
+        )
+    site.unschedulable(site.pod({C910: count}, priorityClassName=name), "CardInsufficientMemory")
+    let_preemption_finish(site)
+    assert staying(site) == {"low", "high"}
+
+
+def test_nothing_is_evicted_against_a_disruption_budget(site, extender_process):
+    site.node(C910, 4)
+    for name in "ab":
+        running(site, name, 1, labels={"keep": "yes"})
+    protect(site, allowed=1, covered=2)
+    blocked = metric(extender_process, 'npugate_preemptions_total{outcome="blocked"}')
+    submit(site, "needs-both", 9, {C910: 4})
+    wait_for(
+        lambda: metric(extender_process, 'npugate_preemptions_total{outcome="blocked"}') > blocked,
+        "a refusal",
+    )
+    assert staying(site) == {"a", "b"}
+
+
+@pytest.mark.parametrize(("allowed", "count"), [(0, 2), (1, 4)])
+def test_another_set_goes_when_a_budget_refuses(site, allowed, count):
+    site.node(C910, 6)
+    for name in "ab":
+        running(site, name, 1, labels={"keep": "yes"})
+    running(site, "unprotected", 2)
+    protect(site, allowed, covered=2)
+    running(site, "urgent", 9, {C910: count})
+    assert len(staying(site) & {"a", "b"}) == 2 - allowed
+    assert "unprotected" not in staying(site)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "left"),
+    [(sliced(1024, 50), {"small", "tiny"}), (sliced(60000, 10), {"tiny"}), (sliced(1024, 100), set())],
+    ids=["one soft slice", "several victims", "exclusive"],
+)
+def test_soft_slices_go_as_far_as_needed(site, wanted, left):
+    site.node(B3, 1, soft=True)
+    for name, memory, cores in ("large", 30000, 50), ("small", 20000, 30), ("tiny", 1024, 10):
+        running(site, name, 1, sliced(memory, cores), annotations=SOFT)
+    running(site, "urgent", 9, wanted, annotations=SOFT)
+    assert staying(site) == left | {"urgent"}
