@@ -4,11 +4,13 @@ import argparse
 import json
 import shlex
 import signal
+import subprocess
 import sys
 import textwrap
 
 from tests.sandbox import ControlPlane, Kubelet, Release, Unavailable, binary, manifests, wait_for
-from tests.sandbox.release import ROOT
+from tests.sandbox.process import isolated_env
+from tests.sandbox.release import NPUGATE, ROOT
 
 NODES = [
     manifests.node("a3", "Ascend910C", 16, unhealthy=[3]),
@@ -31,8 +33,10 @@ def main():
     try:
         with ControlPlane() as plane:
             kubelet = start(plane)
-            show_dry_runs(plane)
+            for name in "910c-module", "soft-slice", "refused/odd-count":
+                show_dry_run(plane, name)
             show_scheduling(plane, kubelet)
+            show_reports(plane)
             if keep:
                 stay_up(plane)
     except Unavailable as error:
@@ -48,26 +52,25 @@ def start(plane):
     plane.start_controllers()
     release.start_kube_scheduler(release.start_extender())
     release.start_admission()
+    probe = manifests.pod("probe", {"Ascend910B3": 1, "Ascend910B3-core": 1})
+    wait_for(
+        lambda: "fits now" in str(plane.api.submit(probe, dry_run=True).warnings), "the nodes to be seen"
+    )
     return plane.enter(Kubelet(plane))
 
 
-def show_dry_runs(plane):
-    for name in ("910c-module", "soft-slice", "refused/odd-count"):
-        print(f"\n$ kubectl apply --dry-run=server -f examples/{name}.yaml")
-        result = plane.kubectl(
-            "apply", "--dry-run=server", "-o=json", "-f=-", stdin=(ROOT / f"examples/{name}.yaml").read_text()
-        )
-        for line in result.stderr.replace('error when creating "STDIN": ', "").splitlines():
-            print(
-                textwrap.fill(
-                    line, 110, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
-                )
-            )
-        if result.returncode == 0:
-            pod = json.loads(result.stdout)
-            print(f"  limits:       {_pairs(pod['spec']['containers'][0]['resources']['limits'])}")
-            print(f"  vnpu-mode:    {pod['metadata']['annotations'][manifests.MODE]}")
-            print(f"  nodeSelector: {_pairs(pod['spec']['nodeSelector'])}")
+def show_dry_run(plane, name):
+    print(f"\n$ kubectl apply --dry-run=server -f examples/{name}.yaml")
+    result = plane.kubectl(
+        "apply", "--dry-run=server", "-o=json", "-f=-", stdin=(ROOT / f"examples/{name}.yaml").read_text()
+    )
+    for line in result.stderr.replace('error when creating "STDIN": ', "").splitlines():
+        print(textwrap.fill(line, 110, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
+    if result.returncode == 0:
+        pod = json.loads(result.stdout)
+        print(f"  limits:       {_pairs(pod['spec']['containers'][0]['resources']['limits'])}")
+        print(f"  vnpu-mode:    {pod['metadata']['annotations'][manifests.MODE]}")
+        print(f"  nodeSelector: {_pairs(pod['spec']['nodeSelector'])}")
 
 
 def show_scheduling(plane, kubelet):
@@ -90,10 +93,20 @@ def show_scheduling(plane, kubelet):
     print("Die 3 of node a3 is unhealthy, which takes out its whole module: dies 2 and 3.")
 
 
+def show_reports(plane):
+    waiting = "examples/waiting/three-modules.yaml"
+    show_dry_run(plane, "waiting/three-modules")
+    for words in ["top"], ["explain", "-f", waiting]:
+        print(f"\n$ npugate {' '.join(words)}")
+        command = [NPUGATE, *words, "--kubeconfig", plane.kubeconfig]
+        subprocess.run(command, cwd=ROOT, env=isolated_env(), check=True, timeout=120)
+
+
 def stay_up(plane):
     print("\nThe cluster stays up until Ctrl-C. In another terminal:")
     print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
     print(f"  {shlex.quote(str(binary('kubectl')))} get pods -o wide")
+    print(f"  {shlex.quote(str(NPUGATE))} top")
     while True:
         signal.pause()
 
