@@ -51,11 +51,11 @@ def test_an_empty_policy_is_the_default(tmp_path, text):
 
 def test_yaml_booleans_are_words_in_a_policy(tmp_path):
     policy = settings_from(
-        tmp_path, "rules: {privileged: off}\nnodeSelectors: [{labels: {a: on, b: 1.10}}]"
+        tmp_path, "rules: {privileged: off}\nnodeSelectors: [{labels: {a: on, b: 1.10, c: }}]"
     ).policy
     assert (policy.rules, policy.node_selectors[0].labels) == (
         {"privileged": "off"},
-        {"a": "on", "b": "1.10"},
+        {"a": "on", "b": "1.10", "c": ""},
     )
 
 

@@ -46,6 +46,9 @@ def judge(
     sources: list[str], default_namespace: str, settings: Settings
 ) -> tuple[list[Result], list[Unreadable]]:
     found = list(read_manifests(sources))
+    if not found:
+        # Such as the output of a command that failed.
+        found = [Unreadable(", ".join(sources), None, "holds no Kubernetes object; check what wrote it")]
     manifests = [item for item in found if isinstance(item, Manifest)]
     unreadable = [item for item in found if isinstance(item, Unreadable)]
     opted_out = {

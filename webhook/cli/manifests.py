@@ -1,6 +1,7 @@
 """Finds and reads the manifests that a command line names."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from msgspec import Struct
 from webhook.config import read_file
 from webhook.model.errors import InputError
 from webhook.model.findings import Path
-from webhook.model.text import printable
+from webhook.model.text import printable, quoted
 from webhook.wire.documents import Document, UnreadableLine, read_documents
 
 _LARGEST_FILE = 64 * 2**20
+_KIND = re.compile("[A-Z][A-Za-z0-9-]*")
 _ENDINGS = (".yaml", ".yml", ".json")
 
 
@@ -97,6 +99,9 @@ def _objects(file: str, document: Document, value: Any, within: Path) -> Iterato
                 yield from _objects(file, document, item, (*within, index))
     elif not isinstance(value, dict) or not isinstance(value.get("kind"), str):
         yield Unreadable(file, document.line(within), "not a Kubernetes object; it needs apiVersion and kind")
+    elif not _KIND.fullmatch(value["kind"]) or value["kind"] == "POD":
+        cause = f"the kind {quoted(value['kind'])} is misspelt; write it as in Pod or StatefulSet"
+        yield Unreadable(file, document.line((*within, "kind")), cause)
     elif (
         value["kind"].endswith("List") and isinstance(value.get("items") or [], list) and "spec" not in value
     ):

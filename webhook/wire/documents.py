@@ -169,6 +169,8 @@ def _yaml_documents(text: str, kind: type[_ManifestLoader], unique_keys: bool = 
             raise too_deep() from None
         hint = "; render templates first, as with helm template" if "{{" in text else ""
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "\t" in "".join(text.split("\n", line)[line - 1 : line]):
+            hint = "; indent with spaces, not tabs"
         raise UnreadableLine(line, f"not valid YAML: {printable(shortened(cause, 200))}{hint}") from None
     except (yaml.YAMLError, KeyError) as error:
         raise InputError(f"not valid YAML: {printable(str(error).splitlines()[0])}") from None
@@ -233,6 +235,8 @@ def _check_unique_keys(node: yaml.Node) -> None:
 
 def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
+        if isinstance(labels := value.get("labels"), dict):  # A label's value may be blank.
+            value = value | {"labels": {key: "" if text is None else text for key, text in labels.items()}}
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
         return [_without_nulls(item) for item in value if item is not None]
