@@ -1,6 +1,7 @@
 """Rounds of churn and faults, each ending at a quiet point."""
 
 import contextlib
+import itertools
 import random
 import re
 import statistics
@@ -87,6 +88,8 @@ class Run:
             self.fired[name] += any(fault() for _ in range(_TRIES))
             self._say(f"{self.bound} binds: {name}, {time.monotonic() - started:.1f} s")
         self._more_binds(max(3, goal - self.bound))
+        if self.preemption:
+            wait_for(lambda: self.checker.counts["evictions"], "an eviction", _STALL_SECONDS)
 
     def _more_binds(self, count):
         for goal in range(self.bound + 1, self.bound + count + 1):
@@ -112,8 +115,9 @@ class Run:
     def _probe_the_empty_cluster(self):
         """A full device hides a leak, and so does a standby."""
         for replica in sorted(self.rig.replicas, key=lambda each: each is not self.rig.leader):
-            for namespace in ("default", METERED):
-                self.rig.api.delete(f"/api/v1/namespaces/{namespace}/pods")
+            # Waiting pods go first, or they would be bound and deleted in the same moment.
+            for selector, namespace in itertools.product(("spec.nodeName=", ""), ("default", METERED)):
+                self.rig.api.delete(f"/api/v1/namespaces/{namespace}/pods", fieldSelector=selector)
             with self.rig.led_by(replica):
                 wait_for(lambda: not self.checker.pods(), "the pods to go")
                 self.checker.check_free_room(_REST_SECONDS)
@@ -143,8 +147,8 @@ class Run:
         kubelet = self.rig.kubelet
         self.checker.check_evictions()
         found = [("never fired", name) for name, count in self.fired.items() if not count]
-        if self.preemption != bool(self.checker.counts["evictions"]):
-            found.append(("evictions", f"{self.checker.counts['evictions']}, preemption {self.preemption}"))
+        if self.checker.counts["evictions"] and not self.preemption:
+            found.append(("wrong eviction", "preemption is off"))
         for uid, containers in list(kubelet.given.items()):
             found += [
                 ("another pod's devices", f"{container} of {uid} got {given}")
