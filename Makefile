@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test faults lint certs manifests
+.PHONY: demo test bench faults lint certs manifests
 
 demo: $(READY) ## Dry runs and scheduling on a real control plane; KEEP=1 leaves it up
 	$(BIN)/python -m tests.sandbox.demo $(if $(KEEP),--keep)
@@ -12,6 +12,9 @@ test: $(READY) ## Every test; ARGS goes to pytest
 
 faults: $(READY) ## The long fault run; BINDS=10000, SEED=random, PREEMPTION=on
 	$(BIN)/python -m tests.faults $(if $(BINDS),--binds $(BINDS)) $(if $(SEED),--seed $(SEED)) $(if $(PREEMPTION),--preemption $(PREEMPTION))
+
+bench: $(READY) ## Benchmarks; HAMI=path adds that peer, PARTS picks some, SMALL=1 only tries the rig
+	$(BIN)/python -m benchmarks $(if $(HAMI),--hami="$(HAMI)") $(if $(SMALL),--small) $(PARTS)
 
 lint: $(READY) ## ruff, mypy and the layer check
 	$(BIN)/ruff check .

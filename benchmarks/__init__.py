@@ -1,0 +1,1 @@
+"""npugate measured beside HAMi and beside baselines. See docs/benchmarks.md."""

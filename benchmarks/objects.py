@@ -1,0 +1,108 @@
+"""Hosts and shapes as Kubernetes objects, with the bulk that real ones have."""
+
+import json
+
+from benchmarks.oracle import SOFT, Ask, Host, Resident, Rows, Shape
+from tests.sandbox import manifests
+from tests.sandbox.manifests import AMD, CHIPS, MODE, rows_key
+from tests.sandbox.plugins import Grant, format_rows, parse_rows
+
+SCHEDULER = "bench"
+
+_STARTED = "2026-01-01T00:00:00Z"
+_CONTAINER = {
+    "image": "registry.example/models/server:2.4.1",
+    "args": ["serve", "--model=/models/current", "--port=8000"],
+    "env": [{"name": "LOG_LEVEL", "value": "info"}, {"name": "MAX_BATCH_SIZE", "value": "32"}],
+    "volumeMounts": [{"name": "models", "mountPath": "/models"}],
+}
+
+
+def node(host: Host) -> dict:
+    return manifests.node(
+        host.name,
+        host.chip,
+        host.devices,
+        soft=host.soft,
+        unhealthy=host.unhealthy,
+        network=host.network,
+        devcore=host.devcore,
+        labels={} if host.chip == AMD else {"hami-vnpu-core": str(host.soft).lower()},
+    )
+
+
+def resources(chip: str) -> tuple[str, str, str]:
+    """The names of a chip's count, memory and cores."""
+    if chip == AMD:
+        return "amd.com/gpu", "amd.com/gpumem", "amd.com/gpucores"
+    return f"huawei.com/{chip}", f"huawei.com/{chip}-memory", f"huawei.com/{chip}-core"
+
+
+def pod(name: str, shape: Shape, namespace: str, annotations: dict[str, str] | None = None) -> dict:
+    """As admission leaves it."""
+    annotations = dict(annotations or {})
+    if shape.mode:
+        annotations[MODE] = shape.mode
+    if shape.mutex:
+        annotations["hami.io/gpu-scheduler-policy"] = "mutex"
+    if shape.avoid:
+        key = "amd.com/nouse-gpu-uuid" if shape.chip == AMD else f"hami.io/no-use-{shape.chip}-uuid"
+        annotations[key] = ",".join(sorted(shape.avoid))
+    selector = {} if shape.chip == AMD else {"ascend": "on"}
+    return manifests.pod(
+        name,
+        *(_limits(shape.chip, ask) | {"kind": ask.kind, "with": _CONTAINER} for ask in shape.asks),
+        namespace=namespace,
+        annotations=annotations,
+        labels={"app.kubernetes.io/name": "server", "app.kubernetes.io/instance": name},
+        schedulerName=SCHEDULER,
+        nodeSelector=selector | ({"hami-vnpu-core": "true"} if shape.mode == SOFT else {}),
+        volumes=[{"name": "models", "emptyDir": {}}],
+    )
+
+
+def _limits(chip: str, ask: Ask) -> dict[str, int]:
+    amounts = (ask.count, ask.memory or (0 if chip == AMD else CHIPS[chip][0]), ask.cores)
+    return {name: amount for name, amount in zip(resources(chip), amounts, strict=True) if amount}
+
+
+def bound_pod(host: Host, resident: Resident, namespace: str) -> dict:
+    """As the device plugin leaves it."""
+    name, shape, rows = resident
+    grants = [
+        [Grant(f"{host.name}-{index}", host.chip, *host.grant(ask)) for index in row]
+        for ask, row in zip(shape.asks, rows, strict=True)
+    ]
+    annotations = {
+        "hami.io/vgpu-node": host.name,
+        "hami.io/vgpu-time": "1767225600",
+        "hami.io/bind-time": "1767225600",
+        "hami.io/bind-phase": "success",
+        rows_key(host.chip): format_rows(grants),
+        rows_key(host.chip, "to-allocate"): ";" * len(rows),
+    }
+    if host.chip != AMD:
+        slices = [{"UUID": grant.uuid, "memory": grant.memory} for row in grants for grant in row]
+        annotations[f"huawei.com/{host.chip}"] = json.dumps(slices)
+    manifest = pod(name, shape, namespace, annotations)
+    manifest["metadata"]["labels"]["hami.io/vgpu-node"] = manifest["spec"]["nodeName"] = host.name
+    return manifest
+
+
+def running(manifest: dict) -> dict:
+    """The status that a kubelet would write."""
+    state = {"ready": True, "started": True, "state": {"running": {"startedAt": _STARTED}}}
+    conditions = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
+    return {
+        "phase": "Running",
+        "startTime": _STARTED,
+        "conditions": [{"type": kind, "status": "True"} for kind in conditions],
+        "containerStatuses": [
+            {"name": each["name"], "image": each["image"]} | state for each in manifest["spec"]["containers"]
+        ],
+    }
+
+
+def granted_rows(manifest: dict, chip: str) -> Rows:
+    rows = parse_rows(manifests.annotations_of(manifest)[rows_key(chip)])
+    return tuple(tuple(int(grant.uuid.rpartition("-")[2]) for grant in row) for row in rows if row)

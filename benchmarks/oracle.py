@@ -1,0 +1,215 @@
+"""Simulated hosts, and a brute-force Fit that shares no code with the product. It checks the answers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from itertools import combinations
+from typing import NamedTuple
+
+from tests.sandbox.manifests import AMD, CHIPS
+
+DIES = "Ascend910C"
+SOFT, TEMPLATE = "hami-core", "template"
+
+Rows = tuple[tuple[int, ...], ...]  # The device indexes of each container.
+
+
+class Quirk(Enum):
+    """A rule of HAMi v2.10 that npugate departs from on purpose. The value says how."""
+
+    TEMPLATE_ON_SOFT = "A template slice is kept off a soft node, which cannot serve it"
+    CORE_BUDGET = "A soft device's core budget is the larger of 100 and what its node advertises"
+    SHARES_EXCLUSIVE = "No pod joins one that has the mutex policy or 100 cores"
+    BY_CONTAINER = "Exclusivity is between pods, so a pod's own containers count together"
+    SIDECAR_AS_INIT = "A sidecar is booked beside the app containers, not as an init container"
+    AMD_INIT_PEAK = "An AMD init container keeps its compute units, as the plugin does"
+    TYPE_BY_PREFIX = "Chip names match exactly, so Ascend910B4 is not Ascend910B4-1"
+    ALWAYS_MODULES = "Separated 910C dies need not come in whole modules"
+
+
+class Ask(NamedTuple):
+    count: int
+    memory: int = 0  # MiB; 0 is the whole device.
+    cores: int = 0
+    kind: str = "app"
+
+
+class Shape(NamedTuple):
+    """What an admitted pod asks of one chip, a container an ask."""
+
+    chip: str
+    asks: tuple[Ask, ...]
+    mode: str | None = TEMPLATE
+    mutex: bool = False
+    avoid: frozenset[str] = frozenset()  # Device UUIDs.
+
+    @property
+    def is_template_slice(self) -> bool:
+        return self.mode == TEMPLATE and any(0 < ask.memory < CHIPS[self.chip][0] for ask in self.asks)
+
+
+class Resident(NamedTuple):
+    name: str
+    shape: Shape
+    rows: Rows
+
+
+@dataclass
+class Host:
+    name: str
+    chip: str
+    devices: int
+    soft: bool = False
+    paired: bool = False
+    unhealthy: tuple[int, ...] = ()
+    network: bool = True
+    devcore: int | None = None
+    residents: list[Resident] = field(default_factory=list)
+
+    @property
+    def memory(self) -> int:
+        return CHIPS[self.chip][0]
+
+    @property
+    def slots(self) -> int:
+        return CHIPS[self.chip][2]
+
+    @property
+    def cores(self) -> int:
+        return self.devcore or (100 if self.soft else CHIPS[self.chip][1])
+
+    @property
+    def fullness(self) -> float:
+        return sum(use.memory for use in booked(self)) / (self.devices * self.memory)
+
+    def grant(self, ask: Ask) -> tuple[int, int]:
+        """The memory and cores that a container books on each of its devices."""
+        cores = max(1, self.cores * (ask.cores or 100) // 100) if self.chip == AMD else ask.cores
+        return ask.memory or self.memory, cores
+
+
+class Use(NamedTuple):
+    slots: int = 0
+    memory: int = 0
+    cores: int = 0
+    exclusive: bool = False
+
+
+def booked(host: Host, quirks: Iterable[Quirk] = ()) -> list[Use]:
+    """What the residents hold on each device."""
+    uses = [Use()] * host.devices
+    for _, shape, rows in host.residents:
+        for index in {index for row in rows for index in row}:
+            own, rest = _use(host, _asks_on(index, shape, rows), quirks), uses[index]
+            uses[index] = Use(
+                rest.slots + own.slots,
+                rest.memory + own.memory,
+                rest.cores + own.cores,
+                rest.exclusive or shape.mutex or (host.chip != AMD and own.cores >= 100),
+            )
+    return uses
+
+
+def place(host: Host, shape: Shape, quirks: Iterable[Quirk] = (), order: Sequence[int] = ()) -> Rows | None:
+    """The first assignment that fits, trying devices in this order. None only if there is none."""
+    if not _suits(host, shape, quirks):
+        return None
+    if shape.chip != host.chip:  # Admission wrote in the whole memory of the chip that was asked for.
+        whole = CHIPS[shape.chip][0]
+        shape = shape._replace(asks=tuple(ask._replace(memory=ask.memory or whole) for ask in shape.asks))
+    uses = booked(host, quirks)
+    usable = [
+        index
+        for index in order or range(host.devices)
+        if index not in host.unhealthy and f"{host.name}-{index}" not in shape.avoid
+    ]
+
+    def extend(rows: Rows) -> Rows | None:
+        if len(rows) == len(shape.asks):
+            return rows
+        ask = shape.asks[len(rows)]
+        fitting = [
+            index
+            for index in usable
+            if _takes(host, uses[index], shape, [*_asks_on(index, shape, rows), ask], quirks)
+        ]
+        if shape.chip != host.chip and host.network and 1 < ask.count < len(fitting):
+            return extend((*rows, ()))  # HAMi then looks for them under the wrong name, and grants none.
+        always = Quirk.ALWAYS_MODULES in quirks and host.chip == DIES and ask.count > 1
+        choices = _modules(fitting, ask.count) if host.paired or always else combinations(fitting, ask.count)
+        return next(filter(None, (extend((*rows, choice)) for choice in choices)), None)
+
+    return extend(())
+
+
+def is_overbooked(host: Host) -> bool:
+    budget = max(host.cores, 100) if host.soft else host.cores
+    return any(
+        use.slots > host.slots or use.memory > host.memory or use.cores > budget for use in booked(host)
+    )
+
+
+def _suits(host: Host, shape: Shape, quirks: Iterable[Quirk]) -> bool:
+    if not (host.chip.startswith(shape.chip) if Quirk.TYPE_BY_PREFIX in quirks else host.chip == shape.chip):
+        return False
+    if shape.is_template_slice and host.soft:
+        return Quirk.TEMPLATE_ON_SOFT in quirks
+    return host.soft or shape.mode != SOFT
+
+
+def _asks_on(index: int, shape: Shape, rows: Rows) -> list[Ask]:
+    return [ask for ask, row in zip(shape.asks, rows, strict=False) if index in row]
+
+
+def _modules(fitting: list[int], count: int) -> Iterator[tuple[int, ...]]:
+    firsts = [index for index in fitting if index % 2 == 0 and index + 1 in fitting]
+    for chosen in () if count % 2 else combinations(firsts, count // 2):
+        yield tuple(index for first in chosen for index in (first, first + 1))
+
+
+def _moments(host: Host, asks: list[Ask], quirks: Iterable[Quirk]) -> list[list[Ask]]:
+    """The sets of a pod's containers that hold a device at the same time."""
+    if host.chip == AMD and Quirk.AMD_INIT_PEAK not in quirks:
+        return [asks]
+    passing = ("init", "sidecar") if Quirk.SIDECAR_AS_INIT in quirks else ("init",)
+    staying, moments = [], []
+    for ask in asks:
+        if ask.kind in passing:
+            moments.append([*staying, ask])
+        else:
+            staying.append(ask)
+    return [*moments, staying]
+
+
+def _use(host: Host, asks: list[Ask], quirks: Iterable[Quirk]) -> Use:
+    if len(asks) == 1:
+        return Use(1, *host.grant(asks[0]))
+    moments = [[host.grant(ask) for ask in moment] for moment in _moments(host, asks, quirks)]
+    return Use(
+        max(map(len, moments)),
+        max(sum(memory for memory, _ in moment) for moment in moments),
+        max(sum(cores for _, cores in moment) for moment in moments),
+    )
+
+
+def _takes(host: Host, others: Use, shape: Shape, asks: list[Ask], quirks: Iterable[Quirk]) -> bool:
+    """Whether a device that others use so much takes the last of these containers, beside the rest."""
+    own, (_, cores) = _use(host, asks, quirks), host.grant(asks[-1])
+    budget = max(host.cores, 100) if host.soft else host.cores
+    if Quirk.CORE_BUDGET in quirks:
+        budget = 100 if shape.mode == SOFT else host.cores
+    if others.slots + own.slots > host.slots or others.memory + own.memory > host.memory:
+        return False
+    if others.exclusive and Quirk.SHARES_EXCLUSIVE not in quirks:
+        return False
+    rivals, claimed = others, own.cores
+    if Quirk.BY_CONTAINER in quirks:
+        moments = _moments(host, asks, quirks)
+        earlier = (moments[-1] if len(moments) == len(_moments(host, asks[:-1], quirks)) else moments[-2])[
+            :-1
+        ]
+        rivals = Use(others.slots + len(earlier), 0, others.cores + sum(ask.cores for ask in earlier))
+        claimed = cores
+    if rivals.slots and (shape.mutex or (host.chip != AMD and claimed >= 100)):
+        return False
+    return others.cores + own.cores <= budget and bool(cores or rivals.cores < budget)

@@ -1,0 +1,91 @@
+"""One run's sizes, results and control plane, and the objects in it."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import objects
+from benchmarks.figures import Results
+from benchmarks.oracle import Host, Resident
+from tests.sandbox import ControlPlane
+from tests.sandbox.plugins import pod_path
+
+RESIDENTS, APPLICANTS = "residents", "applicants"
+
+_WRITERS = 6
+
+
+@dataclass(frozen=True)
+class Sizes:
+    nodes: tuple[int, int, int, int]  # The third is where the two sides are compared most closely.
+    calls: int  # To filter, at each size.
+    few_calls: int  # To HAMi's filter at the other sizes.
+    binds: int
+    reviews: int  # In each round.
+    rounds: int
+    decisions: int
+    seeds: int
+
+    @property
+    def compared(self) -> int:
+        return self.nodes[2]
+
+
+FULL = Sizes((100, 500, 1000, 5000), 330, 22, binds=600, reviews=3000, rounds=7, decisions=300, seeds=30)
+SMALL = Sizes((3, 6, 12, 24), 11, 11, binds=8, reviews=40, rounds=2, decisions=25, seeds=2)
+
+
+class Rig(contextlib.ExitStack):
+    def __init__(self, sizes: Sizes, hami: Path | None) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self.hami = hami
+        self.sides = ("npugate", "HAMi") if hami else ("npugate",)
+        self.results = Results()
+
+    @functools.cached_property
+    def plane(self) -> ControlPlane:
+        plane = self.enter_context(ControlPlane())
+        for namespace in (RESIDENTS, APPLICANTS):
+            plane.namespace(namespace)
+        return plane
+
+    def each(self, write: Callable, items: Iterable) -> list:
+        pool = ThreadPoolExecutor(_WRITERS)
+        try:
+            return list(pool.map(write, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def add_host(self, host: Host, started: bool = True) -> None:
+        self.plane.api.create(objects.node(host))
+        for resident in host.residents:
+            self.add_resident(host, resident, started)
+
+    def add_resident(self, host: Host, resident: Resident, started: bool = True) -> None:
+        pod = self.plane.api.create(objects.bound_pod(host, resident, RESIDENTS))
+        if started:
+            self.plane.api.patch(f"{pod_path(pod)}/status", {"status": objects.running(pod)})
+
+    def delete_pods(self, namespace: str, name: str = "") -> None:
+        """One pod, or all of a namespace's."""
+        path = f"/api/v1/namespaces/{namespace}/pods/{name}".rstrip("/")
+        self.plane.api.delete(path, gracePeriodSeconds=0)
+
+    @contextlib.contextmanager
+    def hosting(self, hosts: list[Host]) -> Iterator[None]:
+        """A small cluster for a while. Its pods are still in their init containers."""
+        self.each(functools.partial(self.add_host, started=False), hosts)
+        yield
+        for namespace in (RESIDENTS, APPLICANTS):
+            self.delete_pods(namespace)
+        self.plane.api.delete("/api/v1/nodes")
+
+
+def let_watches_settle() -> None:
+    """Neither side says how far its watch has got."""
+    time.sleep(0.25)
