@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 
 from webhook.cluster.api import Api, ApiError, Query
 from webhook.model.errors import InputError
-from webhook.wire.limits import decode_json
+from webhook.wire.limits import TooDeep, decode_json, without_deep_values
 from webhook.wire.objects import Object, version_number
 
 T = TypeVar("T", bound=Object)
@@ -76,8 +76,13 @@ D = TypeVar("D")
 
 
 def decode(body: bytes | Raw, decoder: "msgspec.json.Decoder[D]") -> D:
+    what = "an answer from a Kubernetes API server"
     try:
-        return decode_json(body, decoder, "an answer from a Kubernetes API server")
+        try:
+            return decode_json(body, decoder, what)
+        except TooDeep:
+            # Any tenant can store such a pod, in managedFields, and no field that we read is deep.
+            return decode_json(without_deep_values(bytes(body)), decoder, what)
     except InputError as error:
         raise ApiError(0, str(error)) from None
 
@@ -129,7 +134,7 @@ class Watch(Generic[T]):
                     await self._list()
                 await self._follow()
             except ApiError as error:
-                # 410: our version is too old. 504: too new, as after etcd is restored.
+                # 410: our version is too old. 504: too new for this API server's cache.
                 if error.status in (410, 504):
                     self._listed = False
                 if str(error) != self.problem:

@@ -14,7 +14,7 @@ from webhook.model.policy import SOFT_NODE, Settings
 from webhook.model.text import printable, shortened
 from webhook.wire import keys
 from webhook.wire.documents import decode_text, read_documents
-from webhook.wire.limits import too_deep
+from webhook.wire.limits import TooDeep
 from webhook.wire.lock import read_lock
 from webhook.wire.objects import Container, Metadata, Node, Object, Pod, PriorityClass, ResourceQuota
 from webhook.wire.requests import device_requests, members
@@ -91,7 +91,7 @@ def read_snapshot(data: bytes, now: float) -> Snapshot:
     try:
         file = msgspec.json.decode(_as_json(data), type=_File)
     except RecursionError:
-        raise too_deep() from None
+        raise TooDeep() from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(printable(f"not a snapshot: {shortened(str(error), 120)}; {_HOW}")) from None
     if file.npugate_snapshot > FORMAT:

@@ -11,7 +11,7 @@ import yaml
 from webhook.model.errors import InputError
 from webhook.model.findings import Path
 from webhook.model.text import printable, quoted, shortened
-from webhook.wire.limits import MAX_DEPTH, check_depth, too_deep
+from webhook.wire.limits import MAX_DEPTH, TooDeep, check_depth
 
 MAX_ALIAS_VALUES = 100_000
 _MERGE = "tag:yaml.org,2002:merge"
@@ -166,7 +166,7 @@ def _yaml_documents(text: str, kind: type[_ManifestLoader], unique_keys: bool = 
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(filter(None, (error.context, error.problem)))
         if "nesting depth" in cause:  # libyaml reads ahead, and may meet its own higher limit first.
-            raise too_deep() from None
+            raise TooDeep() from None
         hint = "; render templates first, as with helm template" if "{{" in text else ""
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "\t" in "".join(text.split("\n", line)[line - 1 : line]):
@@ -214,7 +214,7 @@ def _check_bounds(text: str) -> None:
                     line, f"aliases expand to more than {MAX_ALIAS_VALUES} values; use fewer"
                 )
         if deepest[-1] > MAX_DEPTH:
-            raise UnreadableLine(line, str(too_deep()))
+            raise UnreadableLine(line, str(TooDeep()))
 
 
 def _check_unique_keys(node: yaml.Node) -> None:
