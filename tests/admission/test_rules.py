@@ -248,3 +248,16 @@ def test_only_trusted_accounts_change_an_allocation(user, groups, allowed):
         )
     other_change = pod("p", {C910: 3}, annotations=old["metadata"]["annotations"] | {"note": "x"})
     assert admit(other_change, old=old, user=user, groups=groups) == (admit(pod("p", {}))[0], other_change)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("ascend910c", C910),
+        ("Ascend901C", C910),
+        ("Ascend910B3-mem", f"{B3}-memory"),
+        ("Ascend310P3", "Ascend310P"),
+    ],
+)
+def test_the_nearest_resource_is_named(typed, meant):
+    assert admit(pod("p", {typed: 1}))[0].warnings[0].fix == f"the nearest is {resource(meant)}"

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -6,6 +7,7 @@ from msgspec.structs import replace
 from tests import cases
 from tests.offline import B3, C910, DEFAULTS, NOW, SOFT, Cluster, sliced
 from tests.sandbox.manifests import AMD, inventory_key, node, pin_key, rows_key
+from webhook.filter.assign import MOST_STEPS_IN_ALL, Assigner
 from webhook.model.catalogue import Catalogue
 from webhook.model.errors import InputError
 from webhook.model.reasons import Reason, Shortfall
@@ -203,3 +205,33 @@ def test_a_quota_on_whole_cards_goes_by_each_nodes_cards():
     assert cluster.add(GPU)["spec"]["nodeName"] == "small"
     assert "gpumem" in cluster.refusal(cluster.pod(GPU | {"amd.com/gpucores": 50}), "big").text
     assert "gpucores: needs 100, 50 of 150 left" in cluster.refusal(cluster.pod(GPU), "small").text
+
+
+def test_the_search_is_bounded_over_all_nodes(monkeypatch):
+    """Nine containers that each take over half a device's cores, on nodes of eight unequal devices."""
+    cluster = Cluster(*(node(f"n{number}", B3, 8, soft=True) for number in range(20)))
+    for name in cluster.ledger.nodes:
+        for index in range(8):
+            cluster.add(sliced(100 + index), on=[name], annotations=SOFT | {pin_key(B3): f"{name}-{index}"})
+    steps, search = itertools.count(), Assigner._search
+    monkeypatch.setattr(Assigner, "_search", lambda *arguments: (next(steps), search(*arguments))[1])
+    assert (
+        cluster.place(cluster.pod(*[sliced(1000, 51 + number) for number in range(9)], annotations=SOFT))
+        is None
+    )
+    assert MOST_STEPS_IN_ALL <= next(steps) < MOST_STEPS_IN_ALL + 40
+
+
+def test_a_demand_with_long_device_lists_is_not_kept():
+    cluster = Cluster(node("n", B3, 1))
+    cluster.add({B3: 1}, annotations={f"hami.io/no-use-{B3}-uuid": ",".join(map(str, range(300)))})
+    assert not cluster.chooser._rankings
+
+
+def test_the_chip_that_lacks_room_is_the_one_blamed():
+    mixed = node("n", B3, 1)
+    mixed["metadata"]["annotations"] |= node("g", AMD, 1)["metadata"]["annotations"]
+    for taken, chip in (GPU, AMD), ({B3: 1}, B3):
+        cluster = Cluster(mixed)
+        cluster.add(taken)
+        assert cluster.refusal(cluster.pod({B3: 1}, GPU)).refusal.chip == chip

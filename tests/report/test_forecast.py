@@ -129,3 +129,9 @@ def test_explain_gives_what_was_needed_and_what_was_free(ask, cluster):
     assert "2 devices lack memory (65536 MiB needed, at most 32768 free)" in ask(
         "explain -f", pod("p", {B3: 1})
     )
+
+
+def test_a_trial_that_is_cut_short_promises_nothing(ask, monkeypatch):
+    monkeypatch.setattr("webhook.report.forecast.MOST_TRIALS", 4)
+    assert forecast(ask, deployment(4, sliced(16384))) == "fits now: 4 of 4 replicas fit"
+    assert forecast(ask, deployment(9, sliced(16384))) is None

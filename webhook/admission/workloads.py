@@ -93,7 +93,7 @@ def _search(
 ) -> Iterator[PodTemplate]:
     if isinstance(node, list):
         for index, item in enumerate(node):
-            if isinstance(item, dict | list):
+            if item and isinstance(item, dict | list):
                 yield from _search(item, (*path, index), None, scheduler, replicas)
     if not isinstance(node, dict):
         return
@@ -110,7 +110,7 @@ def _search(
     elif _is_resources(node.get("resources")):
         yield PodTemplate(path, node, metadata, scheduler, replicas, bare=True)
     for key, child in node.items():
-        if isinstance(child, dict | list) and not (is_pod_spec and key in _CONTAINER_LISTS):
+        if child and isinstance(child, dict | list) and not (is_pod_spec and key in _CONTAINER_LISTS):
             yield from _search(child, (*path, key), node, scheduler, replicas)
 
 

@@ -93,6 +93,7 @@ class Mirror:
                 tasks.create_task(watch.run())
             await self.until(lambda: self.unsynced is None)
             # The collector would walk the whole ledger, in the middle of a request, to free nothing.
+            gc.unfreeze()  # An earlier mirror may be in there.
             gc.collect()
             gc.freeze()
             log.info("synced", extra={"nodes": len(self.ledger.nodes), "device_pods": len(self.ledger.bound)})

@@ -14,6 +14,7 @@ from msgspec import Struct
 from webhook.cluster.api import ApiError
 from webhook.cluster.mirror import Mirror
 from webhook.cluster.pods import touch_pod
+from webhook.filter.assign import Effort
 from webhook.filter.fit import fit
 from webhook.filter.quota import Allowance
 from webhook.model.demand import Applicant, Demand
@@ -41,6 +42,7 @@ class Waker:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror, self._ledger = mirror, mirror.ledger
         self._waiting: dict[str, _Waiting] = {}
+        self._effort = Effort()
         self._reasons: dict[str, str] = {}
         self._offers: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
 
@@ -88,6 +90,7 @@ class Waker:
 
     async def _sweep(self) -> list[_Waiting]:
         ledger = self._ledger
+        self._effort = Effort()
         due = [
             waiting
             for waiting in self._waiting.values()
@@ -117,6 +120,8 @@ class Waker:
             found = False
         else:
             found = self._mirror.chooser.options(applicant).best(waiting.offered) is not None
+        if not found and self._effort.steps_left <= 0:
+            return True  # The search was cut short, so the filter gets to decide.
         if not found:
             waiting.version = ledger.version
             waiting.quota_version = None if waiting.quota_version is None else ledger.quota_version
@@ -128,9 +133,9 @@ class Waker:
         if state is None:
             return False
         if ledger.holds and any(holding.standing == "held" for holding in state.holdings):
-            return fit(ledger.state_for(state.info, applicant), demand) is not None
+            return fit(ledger.state_for(state.info, applicant), demand, self._effort) is not None
         if (demand, node) not in verdicts:
-            verdicts[demand, node] = fit(state, demand) is not None
+            verdicts[demand, node] = fit(state, demand, self._effort) is not None
         return verdicts[demand, node]
 
     async def _wake(self, waiting: _Waiting) -> None:

@@ -10,16 +10,25 @@ from webhook.model.device import Load
 from webhook.model.holding import Grant, peak
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
-# Past either bound the greedy answer stands, so one odd pod cannot stall the scheduler.
+# Past any of these the greedy answer stands, so one odd pod cannot stall the scheduler.
 MOST_SEARCH_STEPS = 1000
+MOST_STEPS_IN_ALL = 5000
 MOST_SEARCHED_CONTAINERS = 16
 
 Assignment = list[tuple[Ask, list[Load]]]
 _Own = dict[str, tuple[Grant, ...]]  # The pod's grants so far, by device.
 
 
+class Effort:
+    """The search steps that one decision has left, over however many nodes it looks at."""
+
+    def __init__(self) -> None:
+        self.steps_left = MOST_STEPS_IN_ALL
+
+
 class Assigner:
-    def __init__(self, loads: list[Load], wanted: ChipDemand, demand: Demand) -> None:
+    def __init__(self, loads: list[Load], wanted: ChipDemand, demand: Demand, effort: Effort) -> None:
+        self._effort = effort
         self._loads = loads
         self._wanted = wanted
         self._chip = wanted.chip
@@ -42,7 +51,7 @@ class Assigner:
             assignment, _ = self._greedy()
             if len(assignment) == len(asks):
                 return assignment
-            if len(asks) <= MOST_SEARCHED_CONTAINERS:
+            if len(asks) <= MOST_SEARCHED_CONTAINERS and self._effort.steps_left > 0:
                 self._steps_left = MOST_SEARCH_STEPS
                 hardest_first = sorted(
                     asks, key=lambda ask: (ask.memory > 0, -ask.memory, -ask.cores, -ask.count)
@@ -51,10 +60,12 @@ class Assigner:
                     return sorted(found, key=lambda entry: entry[0].position)
         return None
 
-    def refusal(self) -> Refusal:
-        """Why the first container that finds no room does not, for a pod that does not fit."""
+    def refusal(self) -> Refusal | None:
+        """Why the greedy way leaves a container with no room, if it does."""
         self._keep_apart = False
         assignment, own = self._greedy()
+        if len(assignment) == len(self._wanted.asks):
+            return None
         ask = self._wanted.asks[len(assignment)]
         tally: Counter[Reason] = Counter()
         closest: dict[Reason, tuple[int, int]] = {}
@@ -85,13 +96,16 @@ class Assigner:
             if len(fitting) < ask.count:
                 return False
             usable.update((load.device.id, load) for load in fitting)
-        loads = usable.values()
-        smallest = min(load.device.memory for load in loads)
-        memory = peak((ask.kind, ask.count * (ask.memory or smallest)) for ask in asks)
-        slots = peak((ask.kind, ask.count) for ask in asks)
-        return memory <= sum(load.device.memory - load.memory for load in loads) and slots <= sum(
-            load.device.slots - load.slots for load in loads
-        )
+        free = [load.device.memory - load.memory for load in usable.values()]
+        whole = min(load.device.memory for load in usable.values())
+        sized = [(ask.kind, ask.count, ask.memory or whole) for ask in asks]
+        # With a size of 1 this is the total memory; with a slice's, how many of those there is room for.
+        for size in {1, *(memory for _, _, memory in sized)}:
+            needed = peak((kind, count * (memory // size)) for kind, count, memory in sized)
+            if needed > sum(room // size for room in free):
+                return False
+        slots = sum(load.device.slots - load.slots for load in usable.values())
+        return peak((ask.kind, ask.count) for ask in asks) <= slots
 
     def _greedy(self) -> tuple[Assignment, _Own]:
         """Stops at the first container that finds no room."""
@@ -115,9 +129,10 @@ class Assigner:
             alike.setdefault(tuple(_likeness(load, own) for load in unit), []).append(unit)
         size = 2 if self._chip.paired else 1
         for choice in _choices(list(alike.values()), ask.count // size) if ask.count % size == 0 else ():
-            if self._steps_left <= 0:
+            if min(self._steps_left, self._effort.steps_left) <= 0:
                 break
             self._steps_left -= 1
+            self._effort.steps_left -= 1
             chosen = sorted((load for unit in choice for load in unit), key=lambda load: load.device.index)
             if rest := self._search(later, self._with(own, ask, chosen)):
                 return [(ask, chosen), *rest]

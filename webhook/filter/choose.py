@@ -4,6 +4,8 @@ import heapq
 from collections import OrderedDict
 from collections.abc import Container, Iterator
 
+from msgspec.structs import astuple
+
 from webhook.filter.fit import fit
 from webhook.filter.quota import Allowance
 from webhook.filter.ranking import Ranking, Rejection, rejection_of
@@ -15,6 +17,7 @@ from webhook.model.holding import Holding
 # Rankings are dropped, least recently used first, past this many node verdicts in all.
 _MOST_VERDICTS = 256_000
 _MOST_RANKINGS = 256
+_MOST_LISTED_DEVICES = 256
 
 
 class Chooser:
@@ -26,6 +29,10 @@ class Chooser:
         """Good until the ledger next changes."""
         demand = applicant.demand
         ranking = self._rankings.get(demand)
+        if ranking is None and _is_bulky(demand):
+            ranking = Ranking(self.ledger, demand)
+            ranking.refresh()
+            return Options(self.ledger, ranking, applicant)
         if ranking is None:
             room = min(_MOST_RANKINGS, _MOST_VERDICTS // (len(self.ledger.nodes) + 1))
             while self._rankings and len(self._rankings) >= room:
@@ -34,6 +41,12 @@ class Chooser:
         self._rankings.move_to_end(demand)
         ranking.refresh()
         return Options(self.ledger, ranking, applicant)
+
+
+def _is_bulky(demand: Demand) -> bool:
+    """A ranking keeps its demand alive, and a pod's device lists can run to megabytes."""
+    lists = (each for wanted in demand.chips if wanted.devices for each in astuple(wanted.devices))
+    return sum(map(len, lists)) > _MOST_LISTED_DEVICES
 
 
 class Options:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.filter.assign import Assigner, Assignment
+from webhook.filter.assign import Assigner, Assignment, Effort
 from webhook.filter.checks import grant_on
 from webhook.filter.groups import network_share
 from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Chip
@@ -42,13 +42,14 @@ class Placement(Struct, frozen=True, gc=False):
         )
 
 
-def fit(state: NodeState, demand: Demand) -> Placement | None:
+def fit(state: NodeState, demand: Demand, effort: Effort | None = None) -> Placement | None:
+    effort = effort or Effort()
     rank = state.usage if demand.preference.spread_nodes else -state.usage
     assignments = []
     for wanted in demand.chips:
         if node_shortfall(state, wanted, demand.mode):
             return None
-        assignment = Assigner(state.loads[wanted.chip.name], wanted, demand).assign()
+        assignment = Assigner(state.loads[wanted.chip.name], wanted, demand, effort).assign()
         if assignment is None:
             return None
         assignments.append((wanted.chip, assignment))
@@ -58,18 +59,18 @@ def fit(state: NodeState, demand: Demand) -> Placement | None:
     return Placement(state.info.name, rank, assignments)
 
 
-def refusal(state: NodeState, demand: Demand) -> Refusal:
+def refusal(state: NodeState, demand: Demand, effort: Effort | None = None) -> Refusal:
     """Why `fit` gave None. Apart from it because most refusals are never shown."""
     for wanted in demand.chips:
         if shortfall := node_shortfall(state, wanted, demand.mode):
             return Refusal((shortfall,), wanted.chip.name, devices=len(state.loads.get(wanted.chip.name, ())))
-    assigners = [Assigner(state.loads[wanted.chip.name], wanted, demand) for wanted in demand.chips]
-    return next(
-        (assigner for assigner in assigners[:-1] if assigner.assign() is None), assigners[-1]
-    ).refusal()
+    effort = effort or Effort()
+    assigners = [Assigner(state.loads[wanted.chip.name], wanted, demand, effort) for wanted in demand.chips]
+    *earlier, last = [(assigner, why) for assigner in assigners if (why := assigner.refusal())]
+    return next((why for assigner, why in earlier if assigner.assign() is None), last[1])
 
 
-def could_ever_fit(info: NodeInfo, demand: Demand) -> bool:
+def could_ever_fit(info: NodeInfo, demand: Demand, effort: Effort | None = None) -> bool:
     """Whether the node could take the pod if it were empty and well."""
     inventories = {}
     for wanted in demand.chips:
@@ -80,7 +81,7 @@ def could_ever_fit(info: NodeInfo, demand: Demand) -> bool:
             [device if device.healthy else replace(device, healthy=True) for device in inventory.devices]
         )
         inventories[wanted.chip.name] = replace(inventory, devices=devices)
-    return fit(node_state(replace(info, inventories=inventories), ()), demand) is not None
+    return fit(node_state(replace(info, inventories=inventories), ()), demand, effort) is not None
 
 
 def node_shortfall(state: NodeState, wanted: ChipDemand, mode: str | None) -> Shortfall | None:

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from webhook.filter.assign import Effort
 from webhook.filter.choose import Options
 from webhook.filter.fit import fit
 from webhook.filter.quota import Allowance
 from webhook.filter.victims import Budget, Cost, Victims, VictimSearch, cost, stands_in_way, without
-from webhook.model.device import NodeState
+from webhook.model.device import NodeInfo, NodeState
 from webhook.model.holding import Holding
 
 # After this many tries of Fit, a node is looked at only if it might cost a lower priority.
@@ -18,6 +19,7 @@ _OVERDUE_SECONDS = 60
 
 
 class Plan(Struct, frozen=True):
+    node: NodeInfo
     holding: Holding  # What the preemptor will get.
     evict: Victims
     leaving: Victims  # Terminating already, and only waited for.
@@ -35,6 +37,7 @@ def plan_preemption(
     ):
         return None
     allowance = Allowance(options.ledger, applicant)
+    effort = Effort()
     protected = {uid for budget in budgets if budget.allowed < 1 for uid in budget.pods}
     prospects: list[tuple[Cost, str, VictimSearch, NodeState, Victims]] = []
     for node in offered:
@@ -50,7 +53,9 @@ def plan_preemption(
             pod for pod in lower if pod.ends_by is not None and now < pod.ends_by + _OVERDUE_SECONDS
         ]
         candidates = [pod for pod in lower if pod.ends_by is None and pod.uid not in protected]
-        search = VictimSearch(without(state, leaving) if leaving else state, demand, candidates, budgets)
+        search = VictimSearch(
+            without(state, leaving) if leaving else state, demand, candidates, budgets, effort
+        )
         if least := cost(()) if leaving and search.suffices(()) else search.least_cost():
             prospects.append((least, node, search, state, leaving))
     prospects.sort(key=lambda prospect: prospect[:2])
@@ -64,9 +69,11 @@ def plan_preemption(
         fits_tried += search.fits_tried
         if evict is None or (best and cost(evict) >= best[0]):
             continue
-        awaited = VictimSearch(without(state, evict), demand, ()).spare(leaving) if leaving else ()
+        awaited = (
+            VictimSearch(without(state, evict), demand, (), (), effort).spare(leaving) if leaving else ()
+        )
         placement = fit(without(state, (*evict, *awaited)), demand)
         holding = placement.holding(applicant, "held") if placement else None
         if holding and (evict or awaited) and not allowance.refuses(holding):
-            best = cost(evict), Plan(holding, evict, awaited)
+            best = cost(evict), Plan(state.info, holding, evict, awaited)
     return best[1] if best else None

@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 
 from msgspec import Struct
 
+from webhook.filter.assign import Effort
 from webhook.filter.fit import could_ever_fit, fit, refusal
 from webhook.ledger import Ledger
 from webhook.model.demand import Demand
@@ -31,6 +32,7 @@ class Ranking:
         self._ledger = ledger
         self._demand = demand
         self._version = -1
+        self._effort = Effort()
         self.order: list[tuple[float, str]] = []  # The nodes that fit, best first.
         self.ranks: dict[str, float] = {}
         self._rejections: dict[str, Rejection] = {}
@@ -39,6 +41,7 @@ class Ranking:
 
     def refresh(self) -> None:
         ledger = self._ledger
+        self._effort = Effort()
         if self._version == ledger.version:
             return
         changed = ledger.changed_since(self._version)
@@ -68,7 +71,7 @@ class Ranking:
 
     def reject(self, state: NodeState) -> Rejection:
         """Many nodes give the same answer, and share one copy of it."""
-        answer = (refusal(state, self._demand), not self.ever_fits(state.info))
+        answer = (refusal(state, self._demand, self._effort), not self.ever_fits(state.info))
         if answer not in self._shared:
             if len(self._shared) >= _MOST_SHARED_ANSWERS:
                 self._shared.clear()
@@ -78,15 +81,19 @@ class Ranking:
     def ever_fits(self, info: NodeInfo) -> bool:
         demand = self._demand
         if any(wanted.devices for wanted in demand.chips):
-            return could_ever_fit(info, demand)
+            return self._could_ever_fit(info)
         build = info.build
         if build not in self._ever_fits:
             if len(self._ever_fits) >= _MOST_SHARED_ANSWERS:
                 self._ever_fits.clear()
-            self._ever_fits[build] = could_ever_fit(info, demand)
+            self._ever_fits[build] = self._could_ever_fit(info)
         return self._ever_fits[build]
+
+    def _could_ever_fit(self, info: NodeInfo) -> bool:
+        """A search that was cut short proves nothing."""
+        return could_ever_fit(info, self._demand, self._effort) or self._effort.steps_left <= 0
 
     def _rank(self, node: str) -> float | None:
         state = self._ledger.state(node)
-        placement = state and fit(state, self._demand)
+        placement = state and fit(state, self._demand, self._effort)
         return placement.rank if placement else None

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 from msgspec import Struct
 
+from webhook.filter.assign import Effort
 from webhook.filter.fit import fit
 from webhook.model.demand import Demand
 from webhook.model.device import NodeState, node_state
@@ -47,12 +48,18 @@ def stands_in_way(holding: Holding, demand: Demand) -> bool:
 
 class VictimSearch:
     def __init__(
-        self, state: NodeState, demand: Demand, candidates: Victims, budgets: Sequence[Budget] = ()
+        self,
+        state: NodeState,
+        demand: Demand,
+        candidates: Victims,
+        budgets: Sequence[Budget] = (),
+        effort: Effort | None = None,
     ) -> None:
         self.state = state
         self.fits_tried = 0
         self._demand = demand
         self._budgets = budgets
+        self._effort = effort or Effort()
         self._candidates = sorted(candidates, key=lambda pod: (-pod.created, pod.uid))
         self._memory = {pod.uid: sum([use.memory for use in pod.uses]) for pod in candidates}
         self._lacking = _lacking_memory(state, demand)
@@ -96,7 +103,7 @@ class VictimSearch:
 
     def suffices(self, victims: Victims) -> bool:
         self.fits_tried += 1
-        return fit(without(self.state, victims), self._demand) is not None
+        return fit(without(self.state, victims), self._demand, self._effort) is not None
 
     def spare(self, victims: Victims) -> Victims:
         """Takes out, in the order given, each pod that need not go."""

@@ -1,6 +1,8 @@
 """Puts users' text into messages without letting it act on a terminal or a log."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import pairwise
 
 
 def printable(text: str) -> str:
@@ -23,8 +25,12 @@ def counted(number: int, noun: str) -> str:
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """The known word that is most like a misspelt one."""
-    from difflib import SequenceMatcher  # Only mistakes pay for the import.
+    """The known word that is most like a misspelt one. difflib is too slow for a request with thousands."""
+    typed = _features(word[:128])
+    return max(known, key=lambda option: len(typed & _features(option)) / len(typed | _features(option)))
 
-    typed = word[:128].lower()
-    return max(known, key=lambda option: SequenceMatcher(None, typed, option.lower()).ratio())
+
+@lru_cache(256)
+def _features(word: str) -> frozenset[str]:
+    padded = f"^{word.lower()}$"
+    return frozenset((*padded, *map("".join, pairwise(padded))))

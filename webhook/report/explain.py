@@ -10,7 +10,7 @@ from webhook.filter.preempt import plan_preemption
 from webhook.filter.victims import VictimSearch, stands_in_way
 from webhook.model.device import NodeInfo
 from webhook.model.holding import Holding
-from webhook.report.forecast import Outlook, forecast, selects
+from webhook.report.forecast import MOST_TRIALS, Outlook, forecast, selects
 from webhook.report.view import ContainerView, container_views
 from webhook.report.wording import closeness, describe
 from webhook.wire.demands import read_applicant
@@ -55,7 +55,7 @@ def explain(chooser: Chooser, pod: Pod, namespace: str, replicas: int, now: floa
             label, "bound", f"it is on {node}" + ("" if held else ", with no device"), containers=held
         )
     applicant = read_applicant(pod, ledger.settings)
-    outcome = forecast(chooser, [(pod, replicas or 1)], namespace, now)
+    outcome = forecast(chooser, [(pod, min(replicas or 1, MOST_TRIALS))], namespace, now)
     if applicant is None or outcome is None:
         return Explanation(label, "no device", "it asks for no device in the catalogue")
     options = chooser.options(replace(applicant, namespace=namespace))

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.filter.assign import Effort
 from webhook.filter.choose import Chooser, Options
 from webhook.filter.fit import fit, refusal
 from webhook.filter.preempt import plan_preemption
@@ -22,8 +23,8 @@ from webhook.wire.objects import Pod
 
 Outlook = Literal["fits now", "must wait", "never fits"]
 
-# Trials cost an admission request time, so a larger workload is judged by this many of its pods.
-_MOST_TRIALS = 500
+# Trials cost an admission request time, so a workload that needs more gets no forecast.
+MOST_TRIALS = 2000
 _MOST_TEMPLATES = 16
 
 
@@ -42,16 +43,16 @@ def selects(pod: Pod, node: NodeInfo) -> bool:
 def forecast(
     chooser: Chooser, pods: Sequence[tuple[Pod, int]], namespace: str, now: float
 ) -> Forecast | None:
-    """For admitted pods, each with its number of replicas. None if no device is asked for."""
+    """For admitted pods, each with its number of replicas. None if there is nothing to say."""
     wanted = []
-    for pod, replicas in pods[:_MOST_TEMPLATES]:
+    for pod, replicas in pods:
         try:
             applicant = read_applicant(pod, chooser.ledger.settings)
         except InputError as error:
             return Forecast("never fits", str(error))
         if applicant and replicas:
             wanted.append((pod, replace(applicant, namespace=namespace), replicas))
-    if not wanted:
+    if not 0 < len(wanted) <= _MOST_TEMPLATES:
         return None
     trial = _Trial(chooser, wanted[0][1], now)
     shortages = [
@@ -59,8 +60,10 @@ def forecast(
     ]
     total = sum(replicas for _, _, replicas in wanted)
     tally = f"{trial.placed} of {total} replicas fit"
+    if MOST_TRIALS <= trial.placed < total:
+        return None
     if not shortages:
-        return Forecast("fits now", tally if trial.placed == total else f"at least {tally}")
+        return Forecast("fits now", tally)
     worst = max(shortages, key=lambda short: short.outlook == "never fits")
     return Forecast(worst.outlook, f"{tally}; {worst.detail}")
 
@@ -73,17 +76,18 @@ class _Trial:
         self._chooser, self._ledger = chooser, chooser.ledger
         self._allowance = Allowance(chooser.ledger, first)
         self._now = now
+        self._effort = Effort()
         self._states: dict[str, NodeState] = {}
 
     def place(self, pod: Pod, applicant: Applicant, replicas: int) -> Forecast | None:
-        """None if every replica finds room."""
+        """None if every replica finds room, or the trials run out."""
         options, demand = self._chooser.options(applicant), applicant.demand
         nodes = self._ledger.nodes
         for _, name in options.with_room(nodes):
             if nodes[name].cordoned or not selects(pod, nodes[name]):
                 continue
             state = self._states.get(name) or options.state(name)
-            while state and (placement := fit(state, demand)):
+            while state and (placement := fit(state, demand, self._effort)):
                 holding = placement.holding(applicant)
                 if self._allowance.refuses(holding):
                     break
@@ -91,7 +95,7 @@ class _Trial:
                 state = self._states[name] = node_state(state.info, (*state.holdings, holding))
                 self.placed += 1
                 replicas -= 1
-                if not replicas or self.placed >= _MOST_TRIALS:
+                if not replicas or self.placed >= MOST_TRIALS:
                     return None
             if self._allowance.refuses_anywhere(demand):
                 break
@@ -137,6 +141,6 @@ class _Trial:
             return options.rejection(node).refusal
         state = self._states.get(node) or options.state(node)
         assert state is not None
-        placement = fit(state, demand)
+        placement = fit(state, demand, self._effort)
         over = self._allowance.refuses(placement.holding(options.applicant)) if placement else None
-        return over or refusal(state, demand)
+        return over or refusal(state, demand, self._effort)

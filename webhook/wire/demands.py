@@ -14,6 +14,9 @@ from webhook.wire.requests import Member, Request, UnreadableField, device_reque
 
 T = TypeVar("T")
 
+# Fit's work on each node grows with the square of this.
+_MOST_ASKS = 64
+
 
 def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
     """None for a pod with no device. The pod may have missed admission, so nothing is assumed."""
@@ -26,6 +29,8 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
             asks.setdefault(request.chip.name, []).append(_ask(request, declared))
     if not asks:
         return None
+    if sum(map(len, asks.values())) > _MOST_ASKS:
+        raise InputError(f"more than {_MOST_ASKS} containers ask for devices; split the pod")
     chips = [settings.catalogue.chips[name] for name in sorted(asks)]
     order, mutex = device_policy(annotations, settings)
     node_policy = _read_or(read_node_policy, annotations.get(keys.NODE_POLICY), settings.node_policy)
