@@ -124,18 +124,26 @@ def test_a_restart_evicts_no_second_set_even_after_the_hold_ends(site, extender_
     assert staying(site) == {"other", "urgent"}
 
 
-def test_a_set_that_a_crash_cut_short_is_seen_through(site, extender_process):
+@pytest.mark.parametrize("cordoned", [False, True])
+def test_a_set_that_a_crash_cut_short_is_seen_through_if_it_would_still_help(
+    site, extender_process, cordoned
+):
     node = site.node(C910, 4)
     chosen = running(site, "chosen", 2)
     running(site, "lower", 1)
     extender_process.kill()
+    if cordoned:
+        site.api.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+        site.node(B3, 1)  # Some node must pass kube-scheduler's filters for the extender to be asked.
     urgent = submit(site, "urgent", 9)
     allocation = {rows_key(C910): annotations_of(chosen)[rows_key(C910)]}
     claim = {"node": node, "victims": [chosen["metadata"]["uid"]], "until": 2**32, "allocation": allocation}
     site.api.patch(site.api.path(urgent), {"metadata": {"annotations": {CLAIM: json.dumps(claim)}}})
     extender_process.start()
-    site.served(urgent)
-    assert staying(site) == {"lower", "urgent"}
+    wait_for(
+        lambda: site.node_of(urgent) or CLAIM not in annotations_of(site.api.refresh(urgent)), "an outcome"
+    )
+    assert staying(site) == {"lower", "chosen" if cordoned else "urgent"}
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class Preemptor:
 
     async def _preempt(self, applicant: Applicant, offered: frozenset[str]) -> None:
         earlier = self._ledger.claims.get(applicant.uid)
-        if earlier and await self._finish(applicant, earlier):
+        if earlier and await self._finish(applicant, earlier, offered):
             return
         plan = await self._plan(applicant, offered)
         if plan is None:
@@ -76,15 +76,13 @@ class Preemptor:
             return
         # The plan may rest on a watch that is behind, and an eviction cannot be taken back.
         await self._mirror.catch_up(version, claim.node, applicant.namespace)
-        if self._has_room(applicant, offered):
-            return
-        if self._still_holds(plan, applicant):
+        if self._must_go(plan.evict, applicant, claim.node, offered):
             self.tally["started"] += bool(plan.evict)
             await self._evict(applicant, plan.evict, claim)
-        else:
+        elif plan.evict:
             await self._write_claim(applicant, None, claim)
 
-    async def _finish(self, applicant: Applicant, claim: Claim) -> bool:
+    async def _finish(self, applicant: Applicant, claim: Claim, offered: frozenset[str]) -> bool:
         """Sees an earlier set through. True while no other may be started."""
         present = [self._ledger.bound[uid] for uid in claim.victims if uid in self._ledger.bound]
         if any(victim.ends_by is None for victim in present):
@@ -93,7 +91,7 @@ class Preemptor:
         remaining = [victim for victim in present if victim.ends_by is None]
         if remaining and applicant.uid in self._ledger.holds:
             outcomes = [await evict(self._api, victim, dry_run=True) for victim in remaining]
-            if "refused" not in outcomes:
+            if "refused" not in outcomes and self._must_go(remaining, applicant, claim.node, offered):
                 await self._evict(applicant, remaining, claim)
                 return True
         return len(remaining) < len(present)
@@ -128,17 +126,17 @@ class Preemptor:
             return True
         return any(self._mirror.chooser.options(applicant).with_room(offered))
 
-    def _still_holds(self, plan: Plan, applicant: Applicant) -> bool:
-        """Whether those victims are still enough, and still all needed."""
-        node, chosen = plan.holding.node, {victim.uid for victim in plan.evict}
+    def _must_go(self, victims: Victims, applicant: Applicant, node: str, offered: frozenset[str]) -> bool:
+        """Whether, as things stand now, these victims are enough and all needed."""
+        if node not in offered or self._has_room(applicant, offered):
+            return False
+        chosen = {victim.uid for victim in victims}
         others = Budget(frozenset(self._ledger.holdings(node).keys() - chosen), 0)
         again = plan_preemption(self._mirror.chooser.options(applicant), [node], time.time(), [others])
         return again is not None and {victim.uid for victim in again.evict} == chosen
 
     def _claim_for(self, plan: Plan) -> Claim:
-        node, victims = self._ledger.nodes.get(plan.holding.node), (*plan.evict, *plan.leaving)
-        if node is None:
-            raise ApiError(404, f"the node {plan.holding.node} is gone")
+        node, victims = plan.node, (*plan.evict, *plan.leaving)
         grace = min(max(victim.grace for victim in victims), _LONGEST_GRACE_SECONDS)
         return Claim(
             node.name,
