@@ -124,3 +124,13 @@ def test_an_unreadable_inventory_blocks_one_chip(inventory):
         f"NodeInventoryUnreadable ({inventory_key(B3)}: "
     )
     assert cluster.place(cluster.pod({C910: 2}))
+
+
+@pytest.mark.parametrize(
+    ("key", "served"), [("hami.io/vgpu-devices-to-allocate", False), ("x-devices-to-allocate", True)]
+)
+def test_only_guarded_rows_hold_a_node_up(cluster, key, served):
+    pod = cluster.add({B3: 1})
+    pod["status"]["phase"] = "Pending"
+    pod["metadata"]["annotations"] |= {rows_key(B3, "to-allocate"): ";", key: WHOLE}
+    assert cluster.ledger.bound[cluster.put(pod)["metadata"]["uid"]].handover.served == served

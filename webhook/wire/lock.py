@@ -48,7 +48,8 @@ def awaits_plugin(pod: Pod) -> bool:
         pod.phase == "Pending"
         and annotations.get(keys.BIND_PHASE) != "failed"
         and any(
-            key.endswith(keys.TO_ALLOCATE_SUFFIX) and has_devices(rows) for key, rows in annotations.items()
+            key.startswith("hami.io/") and key.endswith(keys.TO_ALLOCATE_SUFFIX) and has_devices(rows)
+            for key, rows in annotations.items()
         )
     )
 
