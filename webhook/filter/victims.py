@@ -13,7 +13,7 @@ from webhook.model.holding import Holding, peak
 
 # Every set of up to eight pods. Past this a greedy answer stands: sufficient and with none to spare.
 MOST_SETS_TRIED = 256
-_MOST_SETS_SKIPPED = 4096
+_MOST_SETS_SKIPPED = 512
 
 Victims = Sequence[Holding]
 # The highest priority, the number of pods, and their ages from the oldest down. Lower is better.
@@ -103,6 +103,8 @@ class VictimSearch:
 
     def suffices(self, victims: Victims) -> bool:
         self.fits_tried += 1
+        if not self._frees_memory(victims):
+            return False
         return fit(without(self.state, victims), self._demand, self._effort) is not None
 
     def spare(self, victims: Victims) -> Victims:
@@ -113,6 +115,23 @@ class VictimSearch:
             if self.suffices(fewer):
                 needed = fewer
         return needed
+
+    def _frees_memory(self, victims: Victims) -> bool:
+        """On enough devices for each container. Most sets of slices fail this, far sooner than Fit."""
+        freed: dict[str, int] = {}
+        for pod in victims:
+            for use in pod.uses:
+                freed[use.device] = freed.get(use.device, 0) + use.memory
+        for wanted in self._demand.chips:
+            loads = self.state.loads.get(wanted.chip.name, ())
+            for ask in wanted.asks:
+                roomy = 0
+                for load in loads:
+                    free = load.device.memory - load.memory + freed.get(load.device.id, 0)
+                    roomy += free >= (ask.memory or load.device.memory)
+                if roomy < ask.count:
+                    return False
+        return True
 
     def _pools(self) -> Iterator[Victims]:
         """The candidates up to each priority in turn, youngest first."""
