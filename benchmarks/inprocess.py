@@ -1,5 +1,8 @@
 """The product's ledger, filled from hosts with no API server in between."""
 
+import random
+from collections.abc import Sequence
+
 import msgspec
 
 from benchmarks import objects
@@ -10,15 +13,18 @@ from webhook.model.demand import Applicant
 from webhook.model.policy import Settings
 from webhook.wire.demands import read_applicant
 from webhook.wire.objects import Node, Pod
+from webhook.wire.times import write_time
 
 
-def ledger_of(hosts: list[Host], settings: Settings, priority=lambda: 0) -> Ledger:
-    ledger = Ledger(settings)
+def ledger_of(hosts: list[Host], settings: Settings, priorities: Sequence[int] = (0,)) -> Ledger:
+    """Each pod gets one of the priorities, and an age, at random."""
+    ledger, random_ = Ledger(settings), random.Random(0)
     for host in hosts:
         ledger.observe_node(msgspec.convert(objects.node(host), Node))
         for resident in host.residents:
             pod = objects.bound_pod(host, resident, RESIDENTS)
-            pod["spec"]["priority"] = priority()
+            pod["spec"]["priority"] = random_.choice(priorities)
+            pod["metadata"]["creationTimestamp"] = write_time(random_.uniform(1.76e9, 1.77e9))
             ledger.observe_pod(msgspec.convert(pod | {"status": objects.running(pod)}, Pod))
     return ledger
 

@@ -41,9 +41,7 @@ def run(rig: Rig) -> None:
         }
         for host in hosts.values():
             fleet.fill(host, tenants, [1] * len(tenants), random_)
-        ledger = inprocess.ledger_of(
-            list(hosts.values()), settings, lambda draw=random_: draw.choice(_PRIORITIES)
-        )
+        ledger = inprocess.ledger_of(list(hosts.values()), settings, _PRIORITIES)
         pairs = []
         for shape in shapes:
             applicant = inprocess.applicant("preemptor", shape, settings, priority=_PREEMPTOR)
