@@ -69,7 +69,9 @@ class Faults:
 
     def restart_api_server(self):
         before = self._rig.plane.apiserver.pid
-        return self._rig.plane.apiserver.restart().pid != before
+        after = self._rig.plane.apiserver.restart().pid
+        self._rig.finish_deletions()
+        return after != before
 
     def cut_watches(self):
         return self._interrupt(self._rig.leader, self._rig.leader.cut)

@@ -146,6 +146,12 @@ class Rig:
     def lease_holder(self):
         return self.api.get(_LEASE)["spec"].get("holderIdentity")
 
+    def finish_deletions(self):
+        """A forced deletion is two writes. After a crash between them, a real kubelet makes the second."""
+        for pod in self.api.items("/api/v1/pods"):
+            if pod["metadata"].get("deletionGracePeriodSeconds") == 0:
+                self.api.delete(pod_path(pod), gracePeriodSeconds=0)
+
     def restart_kube_schedulers(self):
         """One that loses its lease exits, and its kubelet would start it again."""
         with self.lock:
