@@ -110,5 +110,7 @@ def differing_request(request: Request, dimension: Dimension) -> int | float | N
     resources, resource = request.member.container.resources, request.chip.resource(dimension)
     if resources is None or not resources.requests or resource not in resources.requests:
         return None
+    if resources.limits and resources.limits.get(resource) == resources.requests[resource]:
+        return None
     requested = parse_quantity(resources.requests[resource])
     return None if requested == getattr(request, dimension) else requested

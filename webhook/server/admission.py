@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
-from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
 
 from webhook.admission.review import BOTH, Stage, Verdict, review_request
 from webhook.model.errors import InputError
@@ -62,7 +61,7 @@ class AdmissionApp:
         )
         self._requests, self._decisions = cache(requests.labels), cache(decisions.labels)
         self._durations = {path: durations.labels(path) for path in _STAGES}
-        self.app = Starlette(routes=[Route(path, self._handle, methods=["POST"]) for path in _STAGES])
+        self.app = Router([Route(path, self._handle, methods=["POST"]) for path in _STAGES])
 
     async def _handle(self, request: Request) -> Response:
         route = request.scope["path"]

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import uvicorn
@@ -24,6 +24,8 @@ _LONGEST_HEADERS = 64 * 2**10
 _FINISH_SECONDS = 25
 # Bodies past this size share one budget; smaller ones, which is nearly all, never wait for them.
 LARGE_BODY = 256 * 2**10
+# Marks the scope of a request that is here in full, as most are, so that reading it needs no timer.
+_ARRIVED = "npugate.arrived"
 
 
 class Address(NamedTuple):
@@ -52,7 +54,7 @@ class BodyReader:
         chunks: list[bytes] = []
         size = drawn = 0
         try:
-            async with asyncio.timeout(_BODY_SECONDS):
+            async with nullcontext() if _ARRIVED in request.scope else asyncio.timeout(_BODY_SECONDS):
                 while max(declared, size) <= self._limit:
                     message = await request.receive()
                     if message["type"] != "http.request":
@@ -104,6 +106,7 @@ class _BoundedHeaders(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._in_headers, self._header_bytes = True, 0
+        self.scope[_ARRIVED] = True  # type: ignore[literal-required]
         self._stop_cutoff()
         if self.cycle and self.cycle.response_complete:
             self._await_next_request()

@@ -27,9 +27,9 @@ class TooDeep(InputError):
 
 def check_depth(body: bytes) -> None:
     """Counts brackets outside strings, without building anything."""
-    opened = body.count(b"{") + body.count(b"[")
-    # Managed fields are mostly empty objects, and all of those together add only one level.
-    if opened <= MAX_DEPTH or opened - body.count(b"{}") < MAX_DEPTH:
+    marks = body.translate(_STEPS, _NOT_STRUCTURE)
+    # Brackets that close at once, as most do in managed fields, add one level between them all.
+    if marks.count(b"\x01") - marks.count(b"\x01\xff") < MAX_DEPTH:
         return
     marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
     depth, inside_string = 0, False
