@@ -165,12 +165,15 @@ def _history(side: Ours | Theirs, empty: list[Host], mix: Mix, seed: int) -> lis
     return history
 
 
+def _idle_modules(history: dict[str, list], side: str) -> float:
+    """The mean over the second half of the time when both sides held the same pods."""
+    shared = min(map(len, history.values()))
+    return statistics.fmean(idle for _, idle in history[side][shared // 2 : shared])
+
+
 def _report(rig: Rig, name: str, histories: list[dict[str, list]]) -> dict:
-    """Modules are counted at the last moment when both sides held the same pods."""
     shares = {side: [100 * each[side][-1][0] for each in histories] for side in rig.sides}
-    modules = {
-        side: [each[side][min(map(len, each.values())) - 1][1] for each in histories] for side in rig.sides
-    }
+    modules = {side: [_idle_modules(each, side) for each in histories] for side in rig.sides}
     for key, title, values, unit in (
         ("share", "In use at the first refusal", shares, "%"),
         ("modules", "Whole modules free", modules, ""),
