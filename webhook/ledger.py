@@ -15,7 +15,7 @@ from webhook.wire.allocation import Claim, read_claim, read_holding
 from webhook.wire.inventory import read_node
 from webhook.wire.lock import NodeLock, read_lock
 from webhook.wire.objects import NOTHING, Node, Pod, ResourceQuota
-from webhook.wire.quotas import read_quota
+from webhook.wire.quotas import RequestQuota, read_quota, read_request_quotas
 
 _MOST_DEPARTED_NODES = 1000
 
@@ -37,6 +37,7 @@ class Ledger:
         self._on_node: dict[str, dict[str, Holding]] = {}
         self._pod_versions: dict[str, int] = {}
         self._quotas: dict[str, dict[str, dict[str, int]]] = {}
+        self._request_quotas: dict[tuple[str, str], list[RequestQuota]] = {}
         self._charged: dict[str, dict[str, int]] = {}
         self._priorities: Counter[int] = Counter()
         self._states: dict[str, NodeState] = {}
@@ -111,6 +112,11 @@ class Ledger:
     def bound_quota_used(self, namespace: str) -> dict[str, int]:
         return self.quota_used(namespace, without=tuple(self._reserved.keys() | self.holds.keys()))
 
+    def request_quotas(self, namespace: str) -> list[RequestQuota]:
+        return [
+            quota for key, quotas in self._request_quotas.items() if key[0] == namespace for quota in quotas
+        ]
+
     def quota_namespaces(self) -> list[str]:
         return sorted(self._quotas.keys() | self._charged.keys())
 
@@ -165,22 +171,26 @@ class Ledger:
 
     def observe_quota(self, quota: ResourceQuota) -> None:
         limits: dict[str, int] = {}
+        requests: list[RequestQuota] = []
         with suppress(InputError):  # The API server has checked it, so only an absurdly large limit fails.
             limits = read_quota(quota, self.settings.catalogue)
+            requests = read_request_quotas(quota, self.settings.catalogue)
         if not limits:
             self.forget_quota(quota.namespace, quota.name)
         elif self._quotas.setdefault(quota.namespace, {}).get(quota.name) != limits:
             self._quotas[quota.namespace][quota.name] = limits
             self.quota_version += 1
+        self._request_quotas[quota.namespace, quota.name] = requests
 
     def forget_quota(self, namespace: str, name: str) -> None:
+        self._request_quotas.pop((namespace, name), None)
         if self._quotas.get(namespace, {}).pop(name, None):
             self.quota_version += 1
             if not self._quotas[namespace]:
                 del self._quotas[namespace]
 
     def quota_names(self) -> list[tuple[str, str]]:
-        return [(namespace, name) for namespace, quotas in self._quotas.items() for name in quotas]
+        return list(self._request_quotas)
 
     def reserve(self, holding: Holding, until: float) -> None:
         if holding.uid not in self.bound:

@@ -108,3 +108,15 @@ def test_a_workloads_containers_are_bounded_in_all():
     tasks = [{"template": template(*[{B3: 1}] * 501)}] * 2
     with pytest.raises(InputError, match="more than 1000 containers"):
         admit(workload("example.com/v1", "Job", {"tasks": tasks}))
+
+
+@pytest.mark.parametrize(("count", "replicas", "added"), [(2, 9, [6]), (2, 1, []), (3, 9, [])])
+def test_a_scale_up_is_forecast_for_the_added_replicas(count, replicas, added):
+    old = SHAPES["spec.template.spec"](template({C910: count}))
+    verdict, _ = admit(old | {"spec": old["spec"] | {"replicas": replicas}}, old=old)
+    assert (verdict.allowed, verdict.warnings, [number for _, number in verdict.pods]) == (True, [], added)
+
+
+def test_a_job_runs_no_more_pods_than_its_completions():
+    job = workload("batch/v1", "Job", {"parallelism": 4, "completions": 1, "template": template({C910: 2})})
+    assert admit(job)[0].pods[0][1] == 1

@@ -18,7 +18,7 @@ def cluster():
 
 @pytest.fixture
 def ask(cluster, tmp_path, capsys):
-    def ask(command, manifest, *flags):
+    def ask(command, manifest, *flags, exits=0):
         (tmp_path / "pod.json").write_text(json.dumps(manifest))
         words = [
             *command.split(),
@@ -27,7 +27,7 @@ def ask(cluster, tmp_path, capsys):
             cluster.save(tmp_path / "cluster.json"),
         ]
         status, out, err = run(capsys, *words, *flags)
-        assert (status, err) == (0, "")
+        assert (status, err) == (exits, "")
         return out
 
     return ask
@@ -111,7 +111,7 @@ def test_explain_goes_node_by_node_and_names_whose_ending_would_do(ask, cluster)
         "It would preempt other/batch on a3, if disruption budgets allow.",
     ]
     assert "a3: fits now: it would get a3-10, a3-11" in ask("explain -f", pod("p", {C910: 1}))
-    assert ask("explain -f", pod("p", {C910: 3})).startswith("default/p: denied: ")
+    assert ask("explain -f", pod("p", {C910: 3}), exits=1).startswith("default/p: denied: ")
 
 
 def test_explain_shows_what_a_bound_pod_holds_and_where_to_find_one(cluster, tmp_path, capsys):
@@ -135,3 +135,35 @@ def test_a_trial_that_is_cut_short_promises_nothing(ask, monkeypatch):
     monkeypatch.setattr("webhook.report.forecast.MOST_TRIALS", 4)
     assert forecast(ask, deployment(4, sliced(16384))) == "fits now: 4 of 4 replicas fit"
     assert forecast(ask, deployment(9, sliced(16384))) is None
+
+
+def test_the_forecast_judges_the_api_servers_own_quota(ask, cluster):
+    key = f"requests.huawei.com/{B3}"
+    cluster.put(cluster.quota({key: 3}) | {"status": {"used": {key: "1"}}})
+    assert forecast(ask, deployment(2, sliced(16384))) == "fits now: 2 of 2 replicas fit"
+    assert forecast(ask, deployment(3, sliced(16384))) == (
+        f"must wait: 2 of 3 replicas fit; the namespace's quota is short of {key}: each needs 1, 2 of 3 left"
+    )
+    assert forecast(ask, pod("p", *[sliced(16384)] * 4)).startswith("never fits")
+
+
+@pytest.mark.parametrize(
+    ("container", "spec", "summary"),
+    [
+        ({B3: 1, f"{B3}-cores": 10}, {"schedulerName": "npugate"}, f"the nearest is huawei.com/{B3}-core"),
+        (
+            {"amd.com/gpu": 1, "amd.com/gpu-memory": 1},
+            {"schedulerName": "npugate"},
+            "the nearest is amd.com/gpumem",
+        ),
+        ({"Ascend910B": 1}, {}, "is not in the catalogue"),
+        ({B3: 1}, {"schedulerName": "volcano"}, "its scheduler is volcano, so npugate will not place it"),
+    ],
+)
+def test_no_promise_for_a_pod_that_something_else_will_stop(
+    ask, cluster, tmp_path, capsys, container, spec, summary
+):
+    assert forecast(ask, pod("p", container, **spec)) is None
+    cluster.put(pod("p", container, **spec))
+    _, out, _ = run(capsys, "explain", "p", "--snapshot", cluster.save(tmp_path / "cluster.json"))
+    assert summary in out.splitlines()[0]

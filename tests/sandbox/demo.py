@@ -32,13 +32,13 @@ def main():
     print("Starting a real Kubernetes control plane on loopback. Nodes and device plugins are simulated.")
     try:
         with ControlPlane() as plane:
-            kubelet = start(plane)
+            kubelet, extender = start(plane)
             for name in "910c-module", "soft-slice", "refused/odd-count":
                 show_dry_run(plane, name)
             show_scheduling(plane, kubelet)
             show_reports(plane)
             if keep:
-                stay_up(plane)
+                stay_up(plane, extender)
     except Unavailable as error:
         sys.exit(f"The demo cannot run here: {error}")
     except KeyboardInterrupt:
@@ -50,13 +50,14 @@ def start(plane):
     for node in NODES:
         plane.api.create(node)
     plane.start_controllers()
-    release.start_kube_scheduler(release.start_extender())
+    extender = release.start_extender()
+    release.start_kube_scheduler(extender)
     release.start_admission()
     probe = manifests.pod("probe", {"Ascend910B3": 1, "Ascend910B3-core": 1})
     wait_for(
         lambda: "fits now" in str(plane.api.submit(probe, dry_run=True).warnings), "the nodes to be seen"
     )
-    return plane.enter(Kubelet(plane))
+    return plane.enter(Kubelet(plane)), extender
 
 
 def show_dry_run(plane, name):
@@ -102,11 +103,12 @@ def show_reports(plane):
         subprocess.run(command, cwd=ROOT, env=isolated_env(), check=True, timeout=120)
 
 
-def stay_up(plane):
+def stay_up(plane, extender):
     print("\nThe cluster stays up until Ctrl-C. In another terminal:")
     print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
     print(f"  {shlex.quote(str(binary('kubectl')))} get pods -o wide")
     print(f"  {shlex.quote(str(NPUGATE))} top")
+    print(f"  curl {extender.status.url}/v1/containers    # or /v1/nodes, /metrics")
     while True:
         signal.pause()
 

@@ -1,6 +1,7 @@
 """The one entry to admission, for the server and the command line alike."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -152,12 +153,12 @@ def _review_workload(
     metadata = workload.get("metadata")
     if isinstance(metadata, dict) and is_opted_out(metadata.get("labels")):
         return verdict
-    unchanged = {template.identity for template in pod_templates(old)} if old else set()
-    templates = [
-        template
-        for template in pod_templates(workload)
-        if _names_devices(template, settings) and not (unchanged and template.identity in unchanged)
-    ]
+    before = {template.identity: template.replicas for template in pod_templates(old)} if old else {}
+    templates = [template for template in pod_templates(workload) if _names_devices(template, settings)]
+    if before:
+        scaled = [template for template in templates if template.identity in before]
+        templates = [template for template in templates if template.identity not in before]
+        verdict.pods = _added_replicas(scaled, before, namespace, settings)
     if sum(len(template.containers) for template in templates) > MOST_CONTAINERS:
         raise too_many_containers()
     for template in templates:
@@ -171,6 +172,20 @@ def _review_workload(
         verdict.warnings += (_located(finding, template) for finding in found.warnings)
         verdict.pods += ((made, template.replicas) for made, _ in found.pods)
     return verdict
+
+
+def _added_replicas(
+    templates: list[PodTemplate], before: dict[bytes, int], namespace: str, settings: Settings
+) -> list[tuple[Pod, int]]:
+    """For the forecast alone: an unchanged template is never denied."""
+    grown = [(template, template.replicas - before[template.identity]) for template in templates]
+    grown = [(template, added) for template, added in grown if added > 0 and not template.bare]
+    pods: list[tuple[Pod, int]] = []
+    for template, added in grown if sum(len(each.containers) for each, _ in grown) <= MOST_CONTAINERS else ():
+        with suppress(UnreadableField):
+            verdict = _review_template(template.pod(), namespace, settings)
+            pods += [(pod, added) for pod, _ in verdict.pods if verdict.allowed]
+    return pods
 
 
 def _names_devices(template: PodTemplate, settings: Settings) -> bool:

@@ -142,12 +142,16 @@ def looks_like_ascend(resource: str) -> bool:
 def known_resources(subject: Subject) -> Findings:
     known = subject.settings.catalogue.resources
     suggestions = _MOST_SUGGESTIONS
+    # AMD's stock plugin has names of its own, so these are suspect only beside one of ours.
+    beside_amd = any(request.chip.compute_units for request in subject.requests)
     for member in subject.members:
         resources = member.container.resources
         if resources is None:
             continue
         for name in {**(resources.limits or {}), **(resources.requests or {})}:
-            if name not in known and looks_like_ascend(name):
+            if name not in known and (
+                looks_like_ascend(name) or (beside_amd and name.startswith("amd.com/gpu"))
+            ):
                 # Never an alias: huawei.com/Ascend910 means different chips on different clusters.
                 fix = (
                     f"the nearest is {nearest(name, known)}"

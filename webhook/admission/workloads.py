@@ -100,9 +100,10 @@ def _search(
     # Operators hand these down from the job to its pods.
     if isinstance(node.get("schedulerName"), str):
         scheduler = node["schedulerName"] or scheduler
-    for key in ("replicas", "parallelism"):
-        if isinstance(node.get(key), int):
-            replicas *= max(node[key], 0)
+    counts = [node[key] for key in ("replicas", "parallelism") if isinstance(node.get(key), int)]
+    if counts and isinstance(node.get("completions"), int):
+        counts.append(node["completions"])
+    replicas *= max(min(counts, default=1), 0)
     metadata = parent.get("metadata") if parent and path[-1] == "spec" else None
     is_pod_spec = any(_is_container_list(node.get(key)) for key in _CONTAINER_LISTS)
     if is_pod_spec:

@@ -44,14 +44,18 @@ def run(arguments: argparse.Namespace) -> int:
         for place, explanation in enumerate(explanations):
             print(end="\n" if place else "")
             _print(explanation, settings.preemption)
-    return 0
+    return int(any(explanation.outlook == "denied" for explanation in explanations))
 
 
 def _find(snapshot: Snapshot, name: str, namespace: str | None) -> list[Pod]:
     named = [pod for pod in snapshot.pods if pod.name == name]
     if found := [pod for pod in named if namespace in (None, pod.namespace)]:
         return found
-    fix = f"try -n {named[0].namespace}" if named else "check its name, or give its manifest with -f"
+    fix = (
+        f"try -n {named[0].namespace}"
+        if named
+        else "check its name; for a workload, give its manifest with -f"
+    )
     where = f"namespace {namespace}" if namespace else "any namespace"
     raise InputError(f"there is no pod {quoted(name)} in {where}; {fix}")
 
@@ -96,6 +100,10 @@ def _print(explanation: Explanation, preemption_is_on: bool) -> None:
             print(printable(f"    It fits once {', '.join(first.fits_after)} {ends}."))
     if hidden := sum(map(len, groups[_MOST_LINES:])):
         print(f"  and {counted(hidden, 'more node')}; -o json lists them all")
+    if explanation.outlook == "fits now":
+        print(
+            paint("CPU, memory, taints and affinity are not judged; kubectl describe pod shows those.", "dim")
+        )
     if explanation.preemption:
         print(printable(_about(explanation.preemption, preemption_is_on)))
 

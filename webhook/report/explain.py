@@ -10,7 +10,7 @@ from webhook.filter.preempt import plan_preemption
 from webhook.filter.victims import VictimSearch, stands_in_way
 from webhook.model.device import NodeInfo
 from webhook.model.holding import Holding
-from webhook.report.forecast import MOST_TRIALS, Outlook, forecast, selects
+from webhook.report.forecast import MOST_TRIALS, Outlook, forecast, misspelt_resources, selects
 from webhook.report.view import ContainerView, container_views
 from webhook.report.wording import closeness, describe
 from webhook.wire.demands import read_applicant
@@ -55,9 +55,17 @@ def explain(chooser: Chooser, pod: Pod, namespace: str, replicas: int, now: floa
             label, "bound", f"it is on {node}" + ("" if held else ", with no device"), containers=held
         )
     applicant = read_applicant(pod, ledger.settings)
-    outcome = forecast(chooser, [(pod, min(replicas or 1, MOST_TRIALS))], namespace, now)
+    if misspelt := misspelt_resources(pod, namespace, ledger.settings):
+        return Explanation(label, "not judged", misspelt[0])
+    pods = [(pod, min(replicas or 1, MOST_TRIALS))]
+    outcome = forecast(chooser, pods, namespace, now, created=pod.meta.uid is not None)
     if applicant is None or outcome is None:
         return Explanation(label, "no device", "it asks for no device in the catalogue")
+    summary, scheduler = outcome.detail, pod.spec.scheduler_name or "default-scheduler"
+    if scheduler != ledger.settings.scheduler_name:
+        summary += (
+            f". But its scheduler is {scheduler}, so {ledger.settings.scheduler_name} will not place it"
+        )
     options = chooser.options(replace(applicant, namespace=namespace))
     eligible = {node.name for node in ledger.nodes.values() if selects(pod, node) and not node.cordoned}
     verdicts = [_fitting(options, node) for _, node in options.fitting(eligible)]
@@ -69,7 +77,7 @@ def explain(chooser: Chooser, pod: Pod, namespace: str, replicas: int, now: floa
     verdicts += [_refused(options, node, place < _MOST_NODES_SEARCHED) for place, node in enumerate(refused)]
     verdicts += [_ruled_out(pod, ledger.nodes[node]) for node in sorted(ledger.nodes.keys() - eligible)]
     preemption = None if fitting else _preemption(options, eligible, now)
-    return Explanation(label, outcome.outlook, outcome.detail, verdicts, preemption)
+    return Explanation(label, outcome.outlook, summary, verdicts, preemption)
 
 
 def _fitting(options: Options, node: str) -> NodeVerdict:

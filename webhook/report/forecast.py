@@ -7,19 +7,25 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.admission.subject import Subject
+from webhook.admission.validate import known_resources
 from webhook.filter.assign import Effort
 from webhook.filter.choose import Chooser, Options
 from webhook.filter.fit import fit, refusal
 from webhook.filter.preempt import plan_preemption
 from webhook.filter.quota import Allowance
-from webhook.model.demand import Applicant
+from webhook.model.demand import Applicant, Kind
 from webhook.model.device import NodeInfo, NodeState, node_state
 from webhook.model.errors import InputError
+from webhook.model.holding import peak
+from webhook.model.policy import Settings
 from webhook.model.reasons import Refusal
 from webhook.model.text import counted, printable, shortened
 from webhook.report.wording import closeness, describe
 from webhook.wire.demands import read_applicant
 from webhook.wire.objects import Pod
+from webhook.wire.quotas import RequestQuota
+from webhook.wire.requests import device_requests, members
 
 Outlook = Literal["fits now", "must wait", "never fits"]
 
@@ -41,11 +47,13 @@ def selects(pod: Pod, node: NodeInfo) -> bool:
 
 
 def forecast(
-    chooser: Chooser, pods: Sequence[tuple[Pod, int]], namespace: str, now: float
+    chooser: Chooser, pods: Sequence[tuple[Pod, int]], namespace: str, now: float, *, created: bool = False
 ) -> Forecast | None:
     """For admitted pods, each with its number of replicas. None if there is nothing to say."""
     wanted = []
     for pod, replicas in pods:
+        if misspelt_resources(pod, namespace, chooser.ledger.settings):
+            return None  # kube-scheduler will look for those too, and the warning about them says more.
         try:
             applicant = read_applicant(pod, chooser.ledger.settings)
         except InputError as error:
@@ -55,9 +63,11 @@ def forecast(
     if not 0 < len(wanted) <= _MOST_TEMPLATES:
         return None
     trial = _Trial(chooser, wanted[0][1], now)
-    shortages = [
-        short for pod, applicant, replicas in wanted if (short := trial.place(pod, applicant, replicas))
-    ]
+    quotas = [] if created else chooser.ledger.request_quotas(namespace)
+    shortages: list[Forecast] = []
+    for pod, applicant, replicas in wanted:
+        admitted, refused = _within_request_quotas(pod, replicas, quotas, chooser.ledger.settings)
+        shortages += filter(None, [trial.place(pod, applicant, admitted) if admitted else None, refused])
     total = sum(replicas for _, _, replicas in wanted)
     tally = f"{trial.placed} of {total} replicas fit"
     if MOST_TRIALS <= trial.placed < total:
@@ -66,6 +76,36 @@ def forecast(
         return Forecast("fits now", tally)
     worst = max(shortages, key=lambda short: short.outlook == "never fits")
     return Forecast(worst.outlook, f"{tally}; {worst.detail}")
+
+
+def misspelt_resources(pod: Pod, namespace: str, settings: Settings) -> list[str]:
+    return [finding.message for finding in known_resources(Subject(pod, namespace, settings))]
+
+
+def _within_request_quotas(
+    pod: Pod, replicas: int, quotas: list[RequestQuota], settings: Settings
+) -> tuple[int, Forecast | None]:
+    """How many the API server will let be created, and why not more. Charges those to `quotas`."""
+    amounts: dict[str, list[tuple[Kind, int]]] = {}
+    for request in device_requests(members(pod), settings.catalogue):
+        for dimension, amount in request.amounts():
+            amounts.setdefault(request.chip.resource(dimension), []).append(
+                (request.member.kind, int(amount))
+            )
+    charges = [peak(amounts.get(quota.resource, ())) for quota in quotas]
+    shortage = None
+    for quota, charge in zip(quotas, charges, strict=True):
+        left = max(quota.hard - quota.used, 0)
+        if charge * replicas > left:
+            replicas = left // charge
+            figures = f"each needs {charge}, {left} of {quota.hard} left"
+            detail = f"the namespace's quota is short of requests.{quota.resource}: {figures}"
+            shortage = Forecast("never fits" if charge > quota.hard else "must wait", detail)
+    quotas[:] = [
+        replace(quota, used=quota.used + charge * replicas)
+        for quota, charge in zip(quotas, charges, strict=True)
+    ]
+    return replicas, shortage
 
 
 class _Trial:

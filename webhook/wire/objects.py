@@ -155,10 +155,17 @@ class Node(Object):
 
 class QuotaSpec(Fields):
     hard: dict[str, Any] | None = None
+    scopes: list[str] | None = None
+    scope_selector: Any = None
+
+
+class QuotaStatus(Fields):
+    used: dict[str, Any] | None = None
 
 
 class ResourceQuota(Object):
     spec: QuotaSpec | None = None
+    status: QuotaStatus | None = None
 
 
 class PriorityClass(Object):

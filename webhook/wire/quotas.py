@@ -1,4 +1,6 @@
-"""The device limits in a ResourceQuota, which the API server stores but does not enforce."""
+"""A ResourceQuota's device keys. The API server enforces `requests.*`, and only stores `limits.*`."""
+
+from msgspec import Struct
 
 from webhook.model.catalogue import MIB, Catalogue
 from webhook.model.quantity import parse_quantity
@@ -22,3 +24,21 @@ def read_quota(quota: ResourceQuota, catalogue: Catalogue) -> dict[str, int]:
         elif dimension == "cores":
             limits[resource] = amount
     return limits
+
+
+class RequestQuota(Struct, frozen=True):
+    resource: str
+    hard: int
+    used: int
+
+
+def read_request_quotas(quota: ResourceQuota, catalogue: Catalogue) -> list[RequestQuota]:
+    """None of a quota with scopes, which may not cover the pod in question."""
+    spec, used = quota.spec, (quota.status and quota.status.used) or NOTHING
+    if spec is None or spec.scopes or spec.scope_selector:
+        return []
+    return [
+        RequestQuota(resource, int(parse_quantity(hard)), int(parse_quantity(used.get(key))))
+        for key, hard in (spec.hard or NOTHING).items()
+        if (resource := key.removeprefix("requests.")) != key and resource in catalogue.resources
+    ]
