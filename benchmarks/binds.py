@@ -17,11 +17,19 @@ _PODS = f"/api/v1/namespaces/{APPLICANTS}/pods"
 _BOUND = "spec.nodeName!="
 # The last few pods only measure kube-scheduler's backoff.
 _COUNTED_SHARE = 0.9
-_MOST_SECONDS = 45
+_MOST_SECONDS = 40
+
+
+class _ApplicantsKubelet(Kubelet):
+    """Residents have no status, but have had their devices."""
+
+    def _see(self, pod: dict) -> None:
+        if pod["metadata"]["namespace"] == APPLICANTS:
+            super()._see(pod)
 
 
 def run(rig: Rig, hosts: list[Host]) -> None:
-    with Kubelet(rig.plane) as kubelet:
+    with _ApplicantsKubelet(rig.plane) as kubelet:
         rates = {side: _rate(rig, side, hosts, kubelet) for side in (_BARE, *rig.sides)}
     rig.results.raw["binds_per_second"] = rates
     for side, name, least in (("HAMi", "HAMi", 3), (_BARE, "a bare kube-scheduler", None)):

@@ -36,10 +36,13 @@ def run(rig: Rig, parts: Collection[str]) -> None:
 
 def _measure(rig: Rig, side: str, hosts: list[Host]) -> dict:
     sizes = rig.sizes
-    calls = sizes.calls if side == "npugate" or len(hosts) == sizes.compared else sizes.few_calls
+    calls = sizes.calls if side == "npugate" else sizes.peer_calls
     with servers.extender(rig, side) as server:
         trial = Trial(rig, server, hosts)
-        measured = {"cold": trial.cold(), "warm": trial.warm(calls)}
+        if side == "npugate" or len(hosts) == sizes.compared:
+            measured = {"cold": trial.cold(), "warm": trial.warm(calls)}
+        else:
+            measured = {"warm": trial.warm(len(fleet.SHAPES))}
         if side == "npugate":
             measured["seconds_to_ready"] = server.seconds_to_ready
         if side == "npugate" and len(hosts) == sizes.nodes[-1]:

@@ -32,7 +32,9 @@ class Trial:
         self._random = random.Random(len(hosts))
         self._serial = 0
         self._churned: set[str] = set()
-        self._roomy: dict[Shape, set[str]] = {}
+        self._roomy = {
+            shape: {host.name for host in hosts if place(host, shape, self._quirks)} for shape in SHAPES
+        }
 
     def cold(self) -> dict[str, float]:
         """Each shape's first call since the server started. Then checks its answers on the still cluster."""
@@ -76,9 +78,7 @@ class Trial:
 
     def _check(self, shape: Shape, pod: dict, chosen: str | None) -> None:
         side = self._server.side
-        roomy = self._roomy[shape] = {
-            name for name, host in self._hosts.items() if place(host, shape, self._quirks)
-        }
+        roomy = self._roomy[shape]
         expect(chosen in roomy if roomy else not chosen, f"{side} chose {chosen} for {shape}")
         wrong = self._server.filter(pod, [name for name in self._names if name not in roomy])
         expect(not wrong, f"{side} found room on {wrong} for {shape}")

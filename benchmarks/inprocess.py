@@ -25,7 +25,7 @@ def ledger_of(hosts: list[Host], settings: Settings, priorities: Sequence[int] =
             pod = objects.bound_pod(host, resident, RESIDENTS)
             pod["spec"]["priority"] = random_.choice(priorities)
             pod["metadata"]["creationTimestamp"] = write_time(random_.uniform(1.76e9, 1.77e9))
-            ledger.observe_pod(msgspec.convert(pod | {"status": objects.running(pod)}, Pod))
+            ledger.observe_pod(msgspec.convert(pod, Pod))
     return ledger
 
 

@@ -1,6 +1,7 @@
 """Hosts and shapes as Kubernetes objects, with the bulk that real ones have."""
 
 import json
+import time
 
 from benchmarks.oracle import SOFT, Ask, Host, Resident, Rows, Shape
 from tests.sandbox import manifests
@@ -9,7 +10,7 @@ from tests.sandbox.plugins import Grant, format_rows, parse_rows
 
 SCHEDULER = "bench"
 
-_STARTED = "2026-01-01T00:00:00Z"
+_HANDSHAKES = ("", "-biren", "-dcu", "-va", "-xpu", *(f"-{chip}" for chip in CHIPS if chip != AMD))
 _CONTAINER = {
     "image": "registry.example/models/server:2.4.1",
     "args": ["serve", "--model=/models/current", "--port=8000"],
@@ -19,7 +20,7 @@ _CONTAINER = {
 
 
 def node(host: Host) -> dict:
-    return manifests.node(
+    manifest = manifests.node(
         host.name,
         host.chip,
         host.devices,
@@ -29,6 +30,11 @@ def node(host: Host) -> dict:
         devcore=host.devcore,
         labels={} if host.chip == AMD else {"hami-vnpu-core": str(host.soft).lower()},
     )
+    # HAMi would write these one by one at its first start, and no plugin ever answers them.
+    asked = time.strftime("Requesting_%Y-%m-%d %H:%M:%S")
+    for suffix in _HANDSHAKES:
+        manifest["metadata"]["annotations"].setdefault(f"hami.io/node-handshake{suffix}", asked)
+    return manifest
 
 
 def resources(chip: str) -> tuple[str, str, str]:
@@ -67,7 +73,7 @@ def _limits(chip: str, ask: Ask) -> dict[str, int]:
 
 
 def bound_pod(host: Host, resident: Resident, namespace: str) -> dict:
-    """As the device plugin leaves it."""
+    """Served by the device plugin. With no bind time, nothing takes it for a pod that is being started."""
     name, shape, rows = resident
     grants = [
         [Grant(f"{host.name}-{index}", host.chip, *host.grant(ask)) for index in row]
@@ -76,7 +82,6 @@ def bound_pod(host: Host, resident: Resident, namespace: str) -> dict:
     annotations = {
         "hami.io/vgpu-node": host.name,
         "hami.io/vgpu-time": "1767225600",
-        "hami.io/bind-time": "1767225600",
         "hami.io/bind-phase": "success",
         rows_key(host.chip): format_rows(grants),
         rows_key(host.chip, "to-allocate"): ";" * len(rows),
@@ -87,20 +92,6 @@ def bound_pod(host: Host, resident: Resident, namespace: str) -> dict:
     manifest = pod(name, shape, namespace, annotations)
     manifest["metadata"]["labels"]["hami.io/vgpu-node"] = manifest["spec"]["nodeName"] = host.name
     return manifest
-
-
-def running(manifest: dict) -> dict:
-    """The status that a kubelet would write."""
-    state = {"ready": True, "started": True, "state": {"running": {"startedAt": _STARTED}}}
-    conditions = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
-    return {
-        "phase": "Running",
-        "startTime": _STARTED,
-        "conditions": [{"type": kind, "status": "True"} for kind in conditions],
-        "containerStatuses": [
-            {"name": each["name"], "image": each["image"]} | state for each in manifest["spec"]["containers"]
-        ],
-    }
 
 
 def granted_rows(manifest: dict, chip: str) -> Rows:

@@ -26,6 +26,7 @@ class Mix(NamedTuple):
     soft: bool
     paired: bool
     shapes: dict[Shape, float]
+    policies: tuple[str, ...] = ("spread", "binpack")  # For devices. Nodes are packed, as by default.
 
 
 def _whole(count: int) -> Shape:
@@ -33,7 +34,7 @@ def _whole(count: int) -> Shape:
 
 
 _MIXES = {
-    "whole modules": Mix(False, True, {_whole(2): 5, _whole(4): 3, _whole(8): 1}),
+    "whole modules": Mix(False, True, {_whole(2): 5, _whole(4): 3, _whole(8): 1}, ("spread",)),
     "soft slices": Mix(
         True,
         True,
@@ -58,8 +59,6 @@ _MIXES = {
         },
     ),
 }
-# For devices. Nodes are packed, as both sides do by default.
-_POLICIES = ("spread", "binpack")
 
 
 class Ours:
@@ -117,7 +116,7 @@ def run(rig: Rig) -> None:
             if rig.hami:
                 stack.enter_context(rig.hosting(hosts))
                 hami = stack.enter_context(servers.extender(rig, "HAMi", mix.paired))
-            for policy in _POLICIES:
+            for policy in mix.policies:
                 annotations, histories = {"hami.io/gpu-scheduler-policy": policy}, []
                 for seed in range(rig.sizes.seeds):
                     histories.append(

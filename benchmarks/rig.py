@@ -2,17 +2,18 @@
 
 import contextlib
 import functools
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import objects
 from benchmarks.figures import Results
 from benchmarks.oracle import Host, Resident
 from tests.sandbox import ControlPlane
-from tests.sandbox.plugins import pod_path
 
 RESIDENTS, APPLICANTS = "residents", "applicants"
 
@@ -22,8 +23,8 @@ _WRITERS = 6
 @dataclass(frozen=True)
 class Sizes:
     nodes: tuple[int, int, int, int]  # The third is where the two sides are compared most closely.
-    calls: int  # To filter, at each size.
-    few_calls: int  # To HAMi's filter at the other sizes.
+    calls: int  # To our filter, at each size.
+    peer_calls: int  # To HAMi's, which is too slow for as many. At the other sizes it gets one a shape.
     binds: int
     reviews: int  # In each round.
     rounds: int
@@ -35,7 +36,7 @@ class Sizes:
         return self.nodes[2]
 
 
-FULL = Sizes((100, 500, 1000, 5000), 330, 22, binds=600, reviews=3000, rounds=7, decisions=300, seeds=30)
+FULL = Sizes((100, 500, 1000, 5000), 330, 110, binds=400, reviews=1600, rounds=7, decisions=200, seeds=20)
 SMALL = Sizes((3, 6, 12, 24), 11, 11, binds=8, reviews=40, rounds=2, decisions=25, seeds=2)
 
 
@@ -49,7 +50,9 @@ class Rig(contextlib.ExitStack):
 
     @functools.cached_property
     def plane(self) -> ControlPlane:
-        plane = self.enter_context(ControlPlane())
+        # The control plane shares our cores, so it collects less often. HAMi keeps Go's default.
+        with mock.patch.dict(os.environ, GOGC="400"):
+            plane = self.enter_context(ControlPlane())
         for namespace in (RESIDENTS, APPLICANTS):
             plane.namespace(namespace)
         return plane
@@ -61,15 +64,14 @@ class Rig(contextlib.ExitStack):
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def add_host(self, host: Host, started: bool = True) -> None:
+    def add_host(self, host: Host) -> None:
         self.plane.api.create(objects.node(host))
         for resident in host.residents:
-            self.add_resident(host, resident, started)
+            self.add_resident(host, resident)
 
-    def add_resident(self, host: Host, resident: Resident, started: bool = True) -> None:
-        pod = self.plane.api.create(objects.bound_pod(host, resident, RESIDENTS))
-        if started:
-            self.plane.api.patch(f"{pod_path(pod)}/status", {"status": objects.running(pod)})
+    def add_resident(self, host: Host, resident: Resident) -> None:
+        """It gets no status, which would be a second write for each of 40,000 pods."""
+        self.plane.api.create(objects.bound_pod(host, resident, RESIDENTS))
 
     def delete_pods(self, namespace: str, name: str = "") -> None:
         """One pod, or all of a namespace's."""
@@ -78,8 +80,8 @@ class Rig(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def hosting(self, hosts: list[Host]) -> Iterator[None]:
-        """A small cluster for a while. Its pods are still in their init containers."""
-        self.each(functools.partial(self.add_host, started=False), hosts)
+        """A small cluster for a while."""
+        self.each(self.add_host, hosts)
         yield
         for namespace in (RESIDENTS, APPLICANTS):
             self.delete_pods(namespace)

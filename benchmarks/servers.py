@@ -153,9 +153,9 @@ def _report_inventories(rig: Rig) -> None:
     """HAMi ignores a node whose handshake it has already answered, until the plugin reports again."""
 
     def report(node: dict) -> None:
-        answered = [
-            key for key, text in manifests.annotations_of(node).items() if text.startswith("Requesting")
-        ]
+        annotations = manifests.annotations_of(node)
+        handshakes = [key.replace("-register-", "-handshake-") for key in annotations if "-register-" in key]
+        answered = [key for key in handshakes if annotations[key].startswith("Requesting")]
         if answered:
             fresh = dict.fromkeys(answered, time.strftime("Reported_%Y.%m.%d %H:%M:%S"))
             rig.plane.api.patch(
