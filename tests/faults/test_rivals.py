@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 from tests.faults.rig import B3, Gate, Replica
 from tests.sandbox import Kubelet, Release, wait_for
+from tests.sandbox.manifests import node
 from tests.sandbox.site import ExtenderClient, Site
 
 
@@ -15,7 +16,9 @@ def test_a_held_binding_cannot_pass_a_quota_that_a_rival_has_since_used_on_anoth
     release = Release(control_plane)
     with Kubelet(control_plane), Site(control_plane, admit=False) as site, ThreadPoolExecutor() as pool:
         site.quota({f"limits.huawei.com/{B3}-memory": "65536"})
-        nodes = [site.node(B3, 1) for _ in range(2)]
+        # The first name is too long for the hami.io/vgpu-node label.
+        long_named = node(f"{'n' * 40}.{'n' * 40}", B3, 1, labels={"kubernetes.io/hostname": "n"})
+        nodes = [site.add_node(long_named), site.node(B3, 1)]
         first, second = (site.pod({B3: 1}) for _ in nodes)
         old, new = release.start_extender(proxy=proxy, wait=False), release.start_extender()
         pool.submit(ExtenderClient(old.wait_ready().url).place, first, nodes[0])

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 from webhook.cluster.api import ApiError, resource_path
 from webhook.cluster.lock import NodeLocks
 from webhook.cluster.mirror import Mirror
-from webhook.cluster.pods import get_pod, patch_pod, touch_pod
+from webhook.cluster.pods import get_pod, node_label, patch_pod, touch_pod
 from webhook.filter.fit import fit, refusal
 from webhook.filter.quota import Allowance
 from webhook.model.demand import Applicant
@@ -38,7 +38,6 @@ _BINDING_SECONDS = 5
 _RIVAL_GRACE_SECONDS = 2
 _RELEASE_SECONDS = 0.2
 _POLL_SECONDS = 1
-_LONGEST_LABEL = 63
 
 
 class BindError(Exception):
@@ -116,8 +115,7 @@ class _Attempt:
             await asyncio.sleep(_RELEASE_SECONDS)
             return False
         self._touched = True
-        label = {keys.ASSIGNED_NODE: request.node} if len(request.node) <= _LONGEST_LABEL else None
-        pod = self._same_pod(await touch_pod(self._api, *self._pod, request.uid, label))
+        pod = self._same_pod(await touch_pod(self._api, *self._pod, request.uid, request.node))
         if pod.spec.node_name:
             return self._is_bound_here(pod)
         applicant = read_applicant(pod, self._ledger.settings)
@@ -227,7 +225,7 @@ class _Attempt:
         return False
 
     async def _correct_label(self, pod: Pod) -> None:
-        node = pod.spec.node_name if len(pod.spec.node_name or "") <= _LONGEST_LABEL else None
+        node = node_label(pod.spec.node_name)
         patch = {"resourceVersion": pod.meta.resource_version, "labels": {keys.ASSIGNED_NODE: node}}
         await patch_pod(self._api, *self._pod, pod.uid, patch)
 

@@ -165,7 +165,7 @@ class Mirror:
 
     def _observe_pod(self, pod: Pod) -> None:
         self.ledger.observe_pod(pod)
-        if not pod.spec.node_name and keys.ASSIGNED_NODE in pod.labels:
+        if not pod.spec.node_name and pod.annotations.get(keys.ATTEMPT, "").startswith(keys.BINDING_PREFIX):
             self.being_bound[pod.uid] = (pod.namespace, pod.name)
         else:
             self.being_bound.pop(pod.uid, None)

@@ -13,6 +13,7 @@ from webhook.wire.objects import Pod
 
 _PODS = msgspec.json.Decoder(Pod)
 _CALL_SECONDS = 5
+_LONGEST_LABEL = 63
 
 
 async def get_pod(api: Api, namespace: str, name: str) -> Pod | None:
@@ -38,11 +39,15 @@ async def patch_pod(api: Api, namespace: str, name: str, uid: str, metadata: Map
         raise
 
 
-async def touch_pod(
-    api: Api, namespace: str, name: str, uid: str, labels: Mapping[str, str | None] | None = None
-) -> Pod | None:
+async def touch_pod(api: Api, namespace: str, name: str, uid: str, binding_to: str = "") -> Pod | None:
     """Moves the pod's version on. That voids any Binding under way, and makes kube-scheduler look again."""
-    metadata: dict[str, Any] = {"annotations": {keys.ATTEMPT: secrets.token_hex(6)}}
-    if labels:
-        metadata["labels"] = dict(labels)
+    nonce = secrets.token_hex(6)
+    metadata = {"annotations": {keys.ATTEMPT: keys.BINDING_PREFIX + nonce if binding_to else nonce}}
+    # A Binding's labels do not reach the pod.
+    if label := node_label(binding_to):
+        metadata["labels"] = {keys.ASSIGNED_NODE: label}
     return await patch_pod(api, namespace, name, uid, metadata)
+
+
+def node_label(node: str | None) -> str | None:
+    return node if node and len(node) <= _LONGEST_LABEL else None
