@@ -235,3 +235,9 @@ def test_the_chip_that_lacks_room_is_the_one_blamed():
         cluster = Cluster(mixed)
         cluster.add(taken)
         assert cluster.refusal(cluster.pod({B3: 1}, GPU)).refusal.chip == chip
+
+
+def test_spread_slices_leave_a_quarter_of_the_modules_whole_while_they_can():
+    cluster, half = Cluster(node("n", C910, 16, soft=True)), sliced(32768, 10, C910) | {C910: 2}
+    modules = [cluster.indexes(cluster.add(half, annotations=SOFT))[0][0] // 2 for _ in range(16)]
+    assert modules == [0, 1, 2, 3, 4, 5] * 2 + [6, 6, 7, 7]

@@ -178,7 +178,7 @@ class Assigner:
             keys = {"spread": fullness, "binpack": -fullness, "numa": device.numa}
             return (new, *[keys[word] for word in order])
 
-        return pick(chip, fitting, ask.count, merit, by_numa=order[0] == "numa")
+        return pick(chip, fitting, ask.count, merit, order[0] == "numa", len(self._loads))
 
     def _with(self, own: _Own, ask: Ask, chosen: list[Load]) -> _Own:
         grown = dict(own)

@@ -24,15 +24,15 @@ def units(chip: Chip, fitting: list[Load]) -> list[Unit]:
 
 
 def pick(
-    chip: Chip, fitting: list[Load], count: int, merit: Callable[[Load], Merit], by_numa: bool
+    chip: Chip, fitting: list[Load], count: int, merit: Callable[[Load], Merit], by_numa: bool, present: int
 ) -> list[Load] | None:
-    """Exactly `count` devices, or None. Equal choices go to the lowest index."""
+    """Exactly `count` of the `present` devices, or None. Equal choices go to the lowest index."""
     if len(fitting) < count or (chip.paired and count % 2):
         return None
     if len(fitting) == count and not chip.paired:
         return fitting
     if chip.modular:
-        return _pick_dies(chip, fitting, count, merit)
+        return _pick_dies(chip, fitting, count, merit, present)
     groups: dict[int | None, list[tuple[Merit, int, Load]]] = {}
     for entry in sorted([(merit(load), place, load) for place, load in enumerate(fitting)]):
         device = entry[2].device
@@ -49,7 +49,7 @@ def pick(
 
 
 def _pick_dies(
-    chip: Chip, fitting: list[Load], count: int, merit: Callable[[Load], Merit]
+    chip: Chip, fitting: list[Load], count: int, merit: Callable[[Load], Merit], present: int
 ) -> list[Load] | None:
     modules = whole_modules(fitting)
     if chip.paired and 2 * len(modules) < count:
@@ -58,15 +58,22 @@ def _pick_dies(
         modules.sort(
             key=lambda module: [a + b for a, b in zip(merit(module[0]), merit(module[1]), strict=True)]
         )
+        # Spreading slices stops short of a node's last idle modules, which whole-module pods need.
+        if 2 * sum(map(_is_idle, modules)) <= present // 4:
+            modules.sort(key=lambda module: (merit(module[0])[0], _is_idle(module)))
     chosen = [load for module in modules[: count // 2] for load in module]
     if len(chosen) < count:
         # A separated die goes where it spoils no idle module.
         taken = {load.device.id for load in chosen}
-        idle = {first.device.module for first, second in modules if not first.slots and not second.slots}
+        idle = {module[0].device.module for module in modules if _is_idle(module)}
         rest = [load for load in fitting if load.device.id not in taken]
         rest.sort(key=lambda load: (merit(load)[0], load.device.module in idle, merit(load)))
         chosen += rest[: count - len(chosen)]
     return sorted(chosen, key=lambda load: load.device.index)
+
+
+def _is_idle(module: Unit) -> bool:
+    return not module[0].slots and not module[1].slots
 
 
 def network_share(loads: list[Load]) -> float:
