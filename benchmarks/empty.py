@@ -31,4 +31,5 @@ if __name__ == "__main__":
         server_header=False,
         date_header=False,
         timeout_keep_alive=120,
+        timeout_graceful_shutdown=1,  # Closing TLS would wait for an idle client.
     )

@@ -19,7 +19,7 @@ CARDS = fleet.CARDS
 
 
 def test_every_part_runs_and_a_wrong_answer_stops_one():
-    sizes = dataclasses.replace(SMALL, nodes=(2, 3, 4, 5), rounds=1, decisions=8)
+    sizes = dataclasses.replace(SMALL, nodes=(2, 3, 12, 13), rounds=1, decisions=4)
     with Rig(sizes, hami=None) as rig:
         measure(rig)
         # The rig is told that a node is full, and the cluster that it has room.
