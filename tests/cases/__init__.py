@@ -13,8 +13,16 @@ def load(name):
 
 
 def admission_pod(case, name="case"):
-    containers = [each["ask"] | {key: each[key] for key in each.keys() - {"ask"}} for each in case["containers"]]
-    return manifests.pod(name, *containers, annotations=case.get("annotations"), labels=case.get("labels"), **case.get("spec", {}))
+    containers = [
+        each["ask"] | {key: each[key] for key in each.keys() - {"ask"}} for each in case["containers"]
+    ]
+    return manifests.pod(
+        name,
+        *containers,
+        annotations=case.get("annotations"),
+        labels=case.get("labels"),
+        **case.get("spec", {}),
+    )
 
 
 def fit_node(case, name):
