@@ -62,6 +62,8 @@ spec:
   endpoints:
     - port: status
       interval: {{ .Values.serviceMonitor.interval }}
+      # A first scrape of thousands of nodes takes longer than the default.
+      scrapeTimeout: {{ .Values.serviceMonitor.interval }}
       # The series' namespace and pod are those of the workload, not of the exporter.
       honorLabels: true
 {{- end }}
