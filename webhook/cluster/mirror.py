@@ -9,6 +9,7 @@ from contextlib import suppress
 from operator import attrgetter
 
 from webhook.cluster.api import Api, Query, resource_path
+from webhook.cluster.pods import BINDING_PREFIX
 from webhook.cluster.watch import Watch, pages
 from webhook.filter.choose import Chooser
 from webhook.ledger import Ledger
@@ -165,7 +166,7 @@ class Mirror:
 
     def _observe_pod(self, pod: Pod) -> None:
         self.ledger.observe_pod(pod)
-        if not pod.spec.node_name and pod.annotations.get(keys.ATTEMPT, "").startswith(keys.BINDING_PREFIX):
+        if not pod.spec.node_name and pod.annotations.get(keys.ATTEMPT, "").startswith(BINDING_PREFIX):
             self.being_bound[pod.uid] = (pod.namespace, pod.name)
         else:
             self.being_bound.pop(pod.uid, None)

@@ -26,7 +26,6 @@ ORIGINAL_REQUEST = "npugate.io/original-request"
 SHARING = "npugate.io/sharing"
 PREEMPTING = "npugate.io/preempting"
 ATTEMPT = "npugate.io/attempt"
-BINDING_PREFIX = "bind-"  # Starts an attempt that a Binding may follow.
 
 _ALLOCATION = frozenset(
     (
