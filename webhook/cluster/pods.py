@@ -14,6 +14,8 @@ from webhook.wire.objects import Pod
 BINDING_PREFIX = "bind-"  # Starts an attempt that a Binding may follow.
 
 _PODS = msgspec.json.Decoder(Pod)
+# The API server's words for a UID that does not match. No pod's name can hold them.
+_OTHER_UID = ("metadata.uid: ", "UID in precondition")
 _CALL_SECONDS = 5
 _LONGEST_LABEL = 63
 
@@ -36,7 +38,7 @@ async def patch_pod(api: Api, namespace: str, name: str, uid: str, metadata: Map
         path = resource_path("pods", namespace, name)
         return decode(await api.request("PATCH", path, patch, timeout=_CALL_SECONDS), _PODS)
     except ApiError as error:
-        if error.status == 404 or (error.status in (409, 422) and "uid" in str(error).lower()):
+        if error.status == 404 or any(words in str(error) for words in _OTHER_UID):
             return None
         raise
 
