@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from webhook.admission.rules import RULES
 from webhook.model.catalogue import Catalogue, Chip
 from webhook.model.errors import InputError
-from webhook.model.findings import RULES
 from webhook.model.policy import NO_MODE, NamespacePolicy, NodeSelector, Policy, Settings, Trusted
 from webhook.model.text import nearest, printable, quoted
 from webhook.vendors import amd, ascend
@@ -33,7 +34,11 @@ def load_settings(policy_path: str | None = None, device_config_path: str | None
     with _reading(policy_path):
         policy = Policy() if policy_path is None else _read_policy(read_file(policy_path, _LARGEST_FILE))
         _check_names(policy, catalogue)
-    return Settings(Catalogue(_chips_under(policy, catalogue), catalogue.soft_by_default), policy)
+        chips = {chip.name: _bounded(chip, policy) for chip in catalogue.chips.values()}
+        handled = [chip for chip in chips.values() if policy.vendors is None or chip.vendor in policy.vendors]
+        catalogue = Catalogue(handled, catalogue.soft_by_default)
+        aliases = Catalogue(_alias(name, chips[chip], catalogue) for name, chip in policy.aliases.items())
+    return Settings(catalogue, policy, aliases)
 
 
 def read_file(path: str, limit: int) -> bytes:
@@ -80,7 +85,7 @@ def _check_names(policy: Policy, catalogue: Catalogue) -> None:
     vendors = [vendor.NAME for vendor in _VENDORS]
     modes = (*policy.modes, NO_MODE)
     _check_known("vendor", policy.vendors or (), vendors)
-    _check_known("chip", policy.max_devices_per_node, catalogue.chips)
+    _check_known("chip", [*policy.max_devices_per_node, *policy.aliases.values()], catalogue.chips)
     for scope in (NamespacePolicy(policy.default_mode, policy.rules), *policy.namespaces.values()):
         _check_known("rule", scope.rules, RULES)
         _check_known("mode", filter(None, [scope.default_mode]), modes)
@@ -101,11 +106,20 @@ def _check_known(what: str, names: Iterable[str], known: Collection[str]) -> Non
             raise InputError(f"there is no {what} {quoted(name)}; the nearest is {nearest(name, known)}")
 
 
-def _chips_under(policy: Policy, catalogue: Catalogue) -> Iterator[Chip]:
-    for chip in catalogue.chips.values():
-        if policy.vendors is None or chip.vendor in policy.vendors:
-            most = policy.max_devices_per_node.get(chip.name, chip.max_per_node)
-            yield msgspec.structs.replace(chip, max_per_node=most)
+def _check_resource_name(resource: str) -> None:
+    if "/" not in resource or not re.fullmatch(_QUALIFIED_NAME, resource):
+        raise InputError(f"{quoted(resource)} is no resource name; write one like huawei.com/Ascend910C")
+
+
+def _bounded(chip: Chip, policy: Policy) -> Chip:
+    return replace(chip, max_per_node=policy.max_devices_per_node.get(chip.name, chip.max_per_node))
+
+
+def _alias(name: str, chip: Chip, catalogue: Catalogue) -> Chip:
+    _check_resource_name(name)
+    if name in catalogue.resources:
+        raise InputError(f"the alias {name} is in the catalogue already; remove it from aliases")
+    return replace(chip, name=name, count_resource=name, memory_resource="", core_resource="")
 
 
 def _read_catalogue(data: bytes) -> Catalogue:
@@ -144,10 +158,7 @@ def _joined(parts: list[Catalogue]) -> Catalogue:
     seen = set()
     for chip in chips:
         for resource in filter(None, (chip.count_resource, chip.memory_resource, chip.core_resource)):
-            if "/" not in resource or not re.fullmatch(_QUALIFIED_NAME, resource):
-                raise InputError(
-                    f"{quoted(resource)} is no resource name; write one like huawei.com/Ascend910C"
-                )
+            _check_resource_name(resource)
             if resource in seen:
                 raise InputError(f"the resource {resource} is named twice; give each its own name")
             seen.add(resource)

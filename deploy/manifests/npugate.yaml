@@ -753,7 +753,36 @@ webhooks:
           "hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.lowerAscii().startsWith("huawei.com/ascend")))))
+              amounts.exists(name, ["huawei.com/ascend", "huawei.com/npu"].exists(start, name.lowerAscii().startsWith(start))))))
+  - name: reapply.mutate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /mutate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    objectSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchConditions:
+      - name: was-mutated
+        expression: |-
+          "hami.io/overwrite-env" in oldObject.metadata.?annotations.orValue({}) ||
+          "hami.io/overwrite-env-containers" in oldObject.metadata.?annotations.orValue({}) ||
+          [oldObject.spec.?initContainers.orValue([]), oldObject.spec.?containers.orValue([])].exists(containers,
+            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))
+      - name: undoes-a-mutation
+        expression: |-
+          object.spec.?schedulerName != oldObject.spec.?schedulerName ||
+          oldObject.spec.?nodeSelector.orValue({}).exists(key, !(key in object.spec.?nodeSelector.orValue({}))) ||
+          (object.metadata.?annotations[?"huawei.com/vnpu-mode"].orValue("-") == "" &&
+            oldObject.metadata.?annotations[?"huawei.com/vnpu-mode"].orValue("") != "") ||
+          [[object, oldObject].map(pod, [pod.spec.?initContainers.orValue([]), pod.spec.?containers.orValue([])].map(containers,
+            containers == null ? [] : containers.map(c, [c.?resources.orValue({}), c.?env.orValue([])])))].exists(pods, pods[0] != pods[1])
 ---
 # Source: npugate/templates/webhooks.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -827,6 +856,7 @@ webhooks:
         resources: ["*"]
         operations: [CREATE, UPDATE]
         scope: Namespaced
+      - {apiGroups: [""], apiVersions: [v1], resources: [resourcequotas], operations: [CREATE, UPDATE], scope: Namespaced}
     namespaceSelector:
       matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
     objectSelector:
@@ -834,10 +864,13 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 3
     matchConditions:
-      - name: apps-batch-or-custom
+      - name: quota-apps-batch-or-custom
         expression: |-
-          request.resource.group in ["apps", "batch"] ||
+          request.resource.resource == "resourcequotas" || request.resource.group in ["apps", "batch"] ||
           (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io"))
       - name: new-or-changed-spec
         expression: |-
-          has(object.spec) && (request.operation == "CREATE" || object.?spec != oldObject.?spec)
+          has(object.spec) && (request.operation == "CREATE" || object.?spec != oldObject.?spec ||
+            [object, oldObject].exists(side, side.metadata.?annotations.orValue({}).exists(key,
+              ["sp-block", "huawei.com/", "hami.io/", "amd.com/", "npugate.io/"].exists(start, key.startsWith(start)) &&
+              object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])))

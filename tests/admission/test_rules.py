@@ -1,14 +1,17 @@
 import json
+import re
 
 import pytest
 
 from tests import cases
 from tests.offline import B3, C910, SOFT, admit, rules, settings_from, sliced
 from tests.sandbox.manifests import CHIPS, MODE, containers_of, pod, resource
+from tests.sandbox.release import ROOT
 from webhook.admission.review import Stage
-from webhook.model.findings import RULES
+from webhook.admission.rules import RULES
 from webhook.model.quantity import parse_quantity
 
+POLICY = "huawei.com/schedule_policy"
 VALIDATE = Stage(validates=True)
 ORIGINAL = "npugate.io/original-request"
 ONE_CHIP = """
@@ -62,7 +65,7 @@ BREACHES = {
         "p", {B3: 1}, annotations={"hami.io/device-scoring-weights": "slot=1,slot=1,core=1"}
     ),
     "allocation-annotations": pod("p", {}, annotations={"hami.io/bind-time": "1"}),
-    "unknown-resource": pod("p", {"Ascend910": 1}),
+    "unknown-resource": pod("p", {"Ascend910X": 1}),
     "visible-devices-env": pod(
         "p", {B3: 1, "with": {"env": [{"name": "ASCEND_VISIBLE_DEVICES", "value": "0"}]}}
     ),
@@ -73,7 +76,25 @@ BREACHES = {
     "memory-in-bytes": pod("p", sliced("16Gi")),
     "memory-rounded": pod("p", sliced(100)),
     "allocation-removed": pod("p", {}, labels={"hami.io/vgpu-node": "n"}),
+    "cores-without-memory": pod("p", {"amd.com/gpu": 1, "amd.com/gpucores": 20}),
+    "mindcluster-count": pod("p", {"npu": 3}, annotations={POLICY: "chip2-node16"}),
+    "sp-block": pod("p", {"Ascend910": 16}, annotations={"sp-block": "2"}),
+    "unknown-schedule-policy": pod("p", {"npu": 2}, annotations={POLICY: "chip2"}),
+    "misplaced-annotation": pod("p", {B3: 1}, labels={MODE: "template"}),
+    "unknown-annotation": pod("p", {B3: 1}, annotations={"hami.io/vnpu-mode": "template"}),
+    "misplaced-resources": {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "spec": {"template": pod("p", {"with": {"resources": {resource(B3): 1}}})},
+    },
+    "unenforced-quota": {"kind": "ResourceQuota", "spec": {"hard": {resource(B3): 1}}},
 }
+
+
+def test_the_docs_list_every_rule_as_the_code_has_it():
+    page = (ROOT / "docs/admission.md").read_text()
+    rows = re.findall(r"^\| `([a-z-]+)` \| (deny|warn) \| (.*) \|$", page, re.MULTILINE)
+    assert sorted(rows) == sorted((rule.name, rule.default, rule.finds) for rule in RULES.values())
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -81,7 +102,7 @@ BREACHES = {
 def test_the_policy_sets_each_rule_by_namespace(tmp_path, rule, action):
     settings = settings_from(tmp_path, f"namespaces: {{lab: {{rules: {{{rule}: {action}}}}}}}")
     stage = {"stage": VALIDATE} if rule == "allocation-annotations" else {}
-    for namespace, expected in ("lab", action), ("other", RULES[rule]):
+    for namespace, expected in ("lab", action), ("other", RULES[rule].default):
         verdict, _ = admit(BREACHES[rule], settings, namespace=namespace, **stage)
         assert rules(verdict.denials) == [rule] * (expected == "deny")
         assert rules(verdict.warnings) == [rule] * (expected == "warn")

@@ -4,6 +4,7 @@ import pytest
 
 from tests.offline import B3, C910, admit, rules, sliced
 from tests.sandbox.manifests import MODE, pod, resource
+from webhook.admission.workloads.kinds import READERS
 from webhook.model.errors import InputError
 
 
@@ -30,7 +31,7 @@ SHAPES = {
         "ray.io/v1", "RayCluster", {"workerGroupSpecs": [{}, {"replicas": 3, "template": inner}]}
     ),
     "spec.predictor": lambda inner: workload(
-        "serving.kserve.io/v1beta1", "InferenceService", {"predictor": inner["spec"] | {"replicas": 3}}
+        "serving.kserve.io/v1beta1", "InferenceService", {"predictor": inner["spec"] | {"minReplicas": 3}}
     ),
 }
 
@@ -69,9 +70,7 @@ def test_a_job_hands_its_scheduler_down(api_version, job_fields, allowed):
 def test_a_bare_resources_block_gets_the_amount_rules():
     def served(container):
         model = {"resources": template(container)["spec"]["containers"][0]["resources"]}
-        return admit(
-            workload("serving.kserve.io/v1beta1", "InferenceService", {"predictor": {"model": model}})
-        )[0]
+        return admit(workload("example.com/v1", "Service", {"predictor": {"model": model}}))[0]
 
     assert [fault.field for fault in served({C910: 3}).denials] == [
         f"spec.predictor.model.resources.limits[{resource(C910)}]"
@@ -85,7 +84,7 @@ def test_an_update_is_judged_only_if_it_changes_a_template(path):
     old = SHAPES[path](template({C910: 3}))
     scaled = copy.deepcopy(old)
     scaled["metadata"]["finalizers"] = []
-    scaled["spec"].get("predictor", scaled["spec"])["replicas"] = 0
+    scaled["spec"].get("predictor", scaled["spec"]).update(replicas=0, minReplicas=0)
     assert admit(scaled, old=old)[0].allowed
     assert not admit(SHAPES[path](template({C910: 3, "with": {"image": "newer"}})), old=old)[0].allowed
 
@@ -120,3 +119,116 @@ def test_a_scale_up_is_forecast_for_the_added_replicas(count, replicas, added):
 def test_a_job_runs_no_more_pods_than_its_completions():
     job = workload("batch/v1", "Job", {"parallelism": 4, "completions": 1, "template": template({C910: 2})})
     assert admit(job)[0].pods[0][1] == 1
+
+
+WHOLE = template({C910: 16})
+HALF = template({C910: 8})
+RAY = {
+    "headGroupSpec": {"template": HALF},
+    "workerGroupSpecs": [
+        {"replicas": 2, "numOfHosts": 4, "template": WHOLE},
+        {"minReplicas": 3, "template": WHOLE},
+        {"replicas": 9, "maxReplicas": 5, "template": WHOLE},
+        {"replicas": 9, "suspend": True, "template": WHOLE},
+    ],
+}
+LWS = "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet"
+ROLES = {"Launcher": {"template": HALF}, "Worker": {"template": WHOLE}}
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "spec", "counts"),
+    [
+        ("apps/v1", "StatefulSet", {"template": WHOLE}, [1]),
+        ("batch/v1", "Job", {"completions": 5, "template": WHOLE}, [1]),
+        (*LWS, {"replicas": 2, "leaderWorkerTemplate": {"size": 4, "workerTemplate": WHOLE}}, [8]),
+        (
+            *LWS,
+            {
+                "replicas": 2,
+                "leaderWorkerTemplate": {"size": 4, "leaderTemplate": HALF, "workerTemplate": WHOLE},
+            },
+            [2, 6],
+        ),
+        ("ray.io/v1", "RayCluster", RAY, [1, 8, 3, 5, 0]),
+        ("ray.io/v1", "RayJob", {"rayClusterSpec": RAY, "submitterPodTemplate": HALF}, [1, 8, 3, 5, 0, 1]),
+        ("ray.io/v1", "RayService", {"rayClusterConfig": RAY}, [1, 8, 3, 5, 0]),
+        ("kubeflow.org/v1", "TFJob", {"tfReplicaSpecs": ROLES}, [1, 1]),
+        ("kubeflow.org/v2beta1", "MPIJob", {"mpiReplicaSpecs": ROLES}, [1, 0]),
+        (
+            "jobset.x-k8s.io/v1alpha2",
+            "JobSet",
+            {
+                "replicatedJobs": [
+                    {"replicas": 2, "template": {"spec": {"parallelism": 3, "template": WHOLE}}}
+                ]
+            },
+            [6],
+        ),
+        (
+            "batch.volcano.sh/v1alpha1",
+            "Job",
+            {"schedulerName": "npugate", "tasks": [{"replicas": 3, "template": WHOLE}, {"template": HALF}]},
+            [3, 0],
+        ),
+        (
+            "serving.kserve.io/v1beta1",
+            "InferenceService",
+            {
+                "predictor": {
+                    "minReplicas": 2,
+                    "huggingface": HALF["spec"]["containers"][0],
+                    "workerSpec": WHOLE["spec"] | {"pipelineParallelSize": 4},
+                }
+            },
+            [2, 6],
+        ),
+        (
+            "serving.kserve.io/v1alpha1",
+            "LLMInferenceService",
+            {
+                "replicas": 2,
+                "parallelism": {"pipeline": 3},
+                "template": HALF["spec"],
+                "worker": WHOLE["spec"],
+            },
+            [2, 4],
+        ),
+    ],
+)
+def test_each_kind_is_counted_as_its_controller_would(api_version, kind, spec, counts):
+    verdict, _ = admit(workload(api_version, kind, spec))
+    assert (verdict.warnings, [count for _, count in verdict.pods]) == ([], counts)
+
+
+def test_a_train_jobs_resources_are_judged_where_they_stand():
+    trainer = {"numNodes": 2, "resourcesPerNode": {"limits": {resource(C910): 3}}}
+    [fault] = admit(workload("trainer.kubeflow.org/v1alpha1", "TrainJob", {"trainer": trainer}))[0].denials
+    assert fault.field == f"spec.trainer.resourcesPerNode.limits[{resource(C910)}]"
+
+
+def test_a_components_annotation_wins_over_its_services():
+    predictor = {"annotations": {MODE: "soft"}, "model": HALF["spec"]["containers"][0]}
+    service = workload("serving.kserve.io/v1beta1", "InferenceService", {"predictor": predictor})
+    service["metadata"]["annotations"] = {MODE: "template"}
+    assert [fault.field for fault in admit(service)[0].denials] == [f"spec.predictor.annotations[{MODE}]"]
+
+
+@pytest.mark.parametrize("junk", [None, 7, "text", [], [7], [{}], {"a": None}, {"template": 7}, True])
+def test_a_known_kind_of_any_shape_is_no_error(junk):
+    keys = (
+        "template tasks replicaSpecs replicatedJobs leaderWorkerTemplate workerGroupSpecs predictor trainer"
+    )
+    for group, kind in READERS.keys() - {("", "Pod")}:
+        for spec in junk, dict.fromkeys([*keys.split(), "replicas", "tfReplicaSpecs", "jobTemplate"], junk):
+            assert admit(workload(f"{group}/v1", kind, spec))[0].allowed
+
+
+def test_identical_templates_are_counted_together_on_an_update():
+    def job(*replicas):
+        return workload(
+            "example.com/v1", "Job", {"tasks": [{"replicas": n, "template": WHOLE} for n in replicas]}
+        )
+
+    assert admit(job(7, 1), old=job(7, 1))[0].pods == []
+    assert [count for _, count in admit(job(7, 3), old=job(7, 1))[0].pods] == [2]

@@ -23,6 +23,7 @@ def test_the_demo_admits_schedules_and_cleans_up(tmp_path):
 
     assert "huawei.com/Ascend910C=2" in output
     assert "denied the request" in output
+    assert "does not divide the job's 64 dies" in " ".join(output.split())
     assert "5 dies are free, but only 2 whole modules" in output
     assert "2 modules, 1 die stranded" in output
     dies = [die for row in re.findall(r" a3 +ASCEND_VISIBLE_DEVICES=(\S+)", output) for die in row.split(",")]

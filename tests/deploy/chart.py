@@ -1,6 +1,7 @@
-"""Renders the chart with no cluster. Run as a module, it writes the plain manifests."""
+"""Renders the chart with no cluster. Run as a module, it writes the files that follow from the code."""
 
 import json
+import re
 import subprocess
 
 import yaml
@@ -9,6 +10,7 @@ from tests.sandbox import binary
 from tests.sandbox.binaries import KUBERNETES_VERSION
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import CHART, NAMESPACE, ROOT
+from webhook.admission.rules import RULES
 
 MANIFESTS = ROOT / "deploy/manifests"
 IMAGE = {"image": {"repository": "localhost/npugate"}}
@@ -51,6 +53,15 @@ def webhooks(objects):
     return {each["name"]: each for manifest in objects.values() for each in manifest.get("webhooks", [])}
 
 
+def write_rule_names():
+    """So that a misspelt rule fails the install."""
+    schema = CHART / "values.schema.json"
+    names = ",\n".join(f'          "{name}"' for name in RULES)
+    listed = re.compile(r'("propertyNames": \{\s*"enum": \[\n).*?(\n *\])', re.DOTALL)
+    schema.write_text(listed.sub(lambda match: match[1] + names + match[2], schema.read_text()))
+
+
 if __name__ == "__main__":
+    write_rule_names()
     header = "# Written by `make manifests`. Change the chart, not this file.\n"
     (MANIFESTS / "npugate.yaml").write_text(header + template())

@@ -10,9 +10,9 @@ import yaml
 from tests.deploy.chart import MANIFESTS, Rejected, by_name, container, render, webhooks
 from tests.sandbox.release import CHART
 from webhook import __version__
+from webhook.admission.rules import RULES
 from webhook.certs import development_pair
 from webhook.config import load_settings
-from webhook.model.findings import RULES
 from webhook.model.policy import NamespacePolicy, NodeSelector, Policy, Trusted
 
 AMD = {"amd": {"enabled": True}}

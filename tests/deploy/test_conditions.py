@@ -89,6 +89,7 @@ def test_device_pods_and_no_others_fail_closed(register, control_plane, name):
 def test_near_misses_are_sent_for_a_warning(register):
     matches = register("others.mutate", pod("p", {"Ascend910": 1}))
     assert matches(pod("p", {"ASCEND910c": 1}))
+    assert matches(pod("p", {"npu": 1}))
     for key in keys.OVERWRITE_ENV, keys.OVERWRITE_ENV_CONTAINERS:
         assert matches(pod("p", {}, annotations={key: "true"}))
     assert not matches(pod("p", {"Ascend910C": 2}))
@@ -189,3 +190,38 @@ def test_workloads_are_sent_when_their_spec_is_new(control_plane, register):
     assert not matches(manifest("v1", "ConfigMap"))
     assert sent(api.request("PATCH", existing, {"spec": {"template": {"spec": {"hostname": "h"}}}}))
     assert not sent(api.request("PATCH", existing, {"metadata": {"labels": {"a": "b"}}}))
+    assert not sent(api.request("PATCH", existing, {"metadata": {"annotations": {"a": "b"}}}))
+    assert sent(api.request("PATCH", existing, {"metadata": {"annotations": {"sp-block": "32"}}}))
+    assert matches(manifest("v1", "ResourceQuota", spec={"hard": {"pods": 1}}))
+
+
+def test_only_an_update_that_kubernetes_would_refuse_is_sent_to_be_mended(control_plane, register):
+    api = control_plane.api
+    register("others.mutate", pod("p", {"Ascend910": 1}))
+    gated = {"nodeSelector": {"ascend": "on"}, "schedulingGates": [{"name": "example.com/queue"}]}
+    device, plain = (
+        api.path(api.create(pod(f"p{next(_serial)}", ask, **gated))) for ask in ({"Ascend910C": 2}, {})
+    )
+    objects = by_name(on_loopback(template(VALUES), free_port()))
+    configuration = objects["MutatingWebhookConfiguration", "npugate"]
+    [hook] = [each for each in configuration["webhooks"] if each["name"] == "reapply.mutate.npugate.io"]
+    assert hook["failurePolicy"] == "Ignore"
+    api.create(
+        configuration | {"metadata": {"name": "reapply"}, "webhooks": [hook | {"failurePolicy": "Fail"}]}
+    )
+
+    def is_sent(path, change):
+        answer = api.request(
+            "PATCH", path, change, {"dryRun": "All"}, "application/strategic-merge-patch+json"
+        )
+        return "failed calling webhook" in answer.message
+
+    unselected = {"spec": {"nodeSelector": None}}
+    wait_for(lambda: is_sent(device, unselected), "the webhook")
+    assert not is_sent(plain, unselected)
+    for valid in (
+        {"metadata": {"labels": {"a": "b"}, "annotations": {"a": "b"}}},
+        {"spec": {"containers": [{"name": "c0", "image": "newer"}]}},
+        {"spec": {"nodeSelector": {"zone": "a"}, "schedulingGates": None}},
+    ):
+        assert not is_sent(device, valid), valid

@@ -121,20 +121,22 @@ class ControlPlane:
         )
         return name
 
-    def define_resource(self, group, kind):
-        """Defines a namespaced custom resource, at v1, that takes any content."""
+    def define_resource(self, group, kind, version="v1"):
+        """Defines a namespaced custom resource that takes any content."""
         plural = f"{kind.lower()}s"
         schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-        version = {"name": "v1", "served": True, "storage": True, "schema": schema}
+        served = {"name": version, "served": True, "storage": True, "schema": schema}
         names = {"kind": kind, "plural": plural}
         definition = {
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
             "metadata": {"name": f"{plural}.{group}"},
-            "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [version]},
+            "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [served]},
         }
-        self.api.create(definition)
-        wait_for(lambda: self.api.answers(f"/apis/{group}/v1"), f"{kind} to be served")
+        self.api.apply(definition)
+        wait_for(
+            lambda: kind in self.api.request("GET", f"/apis/{group}/{version}").text, f"{kind} to be served"
+        )
 
     def service_account(self, namespace, name):
         """A client with a real token of this service account, which is created if need be."""

@@ -33,7 +33,7 @@ def main():
     try:
         with ControlPlane() as plane:
             kubelet, extender = start(plane)
-            for name in "910c-module", "soft-slice", "refused/odd-count":
+            for name in "910c-module", "soft-slice", "refused/odd-count", "huawei/wrong-block":
                 show_dry_run(plane, name)
             show_scheduling(plane, kubelet)
             show_reports(plane)
@@ -49,6 +49,7 @@ def start(plane):
     release = Release(plane, {"amd": {"enabled": True}})
     for node in NODES:
         plane.api.create(node)
+    plane.define_resource("mindxdl.gitee.com", "AscendJob")
     plane.start_controllers()
     extender = release.start_extender()
     release.start_kube_scheduler(extender)

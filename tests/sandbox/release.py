@@ -96,8 +96,8 @@ class Release:
 
         def called():
             answer = self.plane.api.submit(probe, dry_run=True)
-            if answer.ok:
-                return "hami.io/vgpu-node" not in manifests.annotations_of(answer.json())
+            if answer.ok:  # With no vendor on, the probe is only warned of.
+                return answer.warnings or "hami.io/vgpu-node" not in manifests.annotations_of(answer.json())
             return answer.status < 500  # Denied, or changed into a pod that this cluster refuses.
 
         wait_for(called, "the API server to reach the webhooks")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from webhook.wire.objects import EnvVar, Metadata, Pod
-from webhook.wire.requests import Member
+from webhook.wire.requests import Container
 
 Operation = dict[str, Any]
 
@@ -38,33 +38,33 @@ class PodEditor:
         self._pod.spec.runtime_class_name = name
         self._add("/spec/runtimeClassName", name)
 
-    def set_limit(self, member: Member, resource: str, value: object) -> None:
-        resources = member.container.resources
+    def set_limit(self, container: Container, resource: str, value: object) -> None:
+        resources = container.spec.resources
         assert resources is not None
         resources.limits = self._set(
-            f"{_pointer(member)}/resources/limits", resources.limits, resource, value
+            f"{_pointer(container)}/resources/limits", resources.limits, resource, value
         )
 
-    def set_request(self, member: Member, resource: str, value: object) -> None:
-        resources = member.container.resources
+    def set_request(self, container: Container, resource: str, value: object) -> None:
+        resources = container.spec.resources
         assert resources is not None
-        path = f"{_pointer(member)}/resources/requests"
+        path = f"{_pointer(container)}/resources/requests"
         resources.requests = self._set(path, resources.requests, resource, value)
 
-    def blank_env(self, member: Member, name: str) -> None:
+    def blank_env(self, container: Container, name: str) -> None:
         """The last entry of a name is the one that counts."""
-        container, path = member.container, f"{_pointer(member)}/env"
+        spec, path = container.spec, f"{_pointer(container)}/env"
         blank = {"name": name, "value": ""}
-        if not container.env:
-            container.env = [EnvVar(name)]
+        if not spec.env:
+            spec.env = [EnvVar(name)]
             self._add(path, [blank])
             return
-        last = max((index for index, entry in enumerate(container.env) if entry.name == name), default=None)
+        last = max((index for index, entry in enumerate(spec.env) if entry.name == name), default=None)
         if last is None:
-            container.env.append(EnvVar(name))
+            spec.env.append(EnvVar(name))
             self._add(f"{path}/-", blank)
-        elif container.env[last].value or container.env[last].value_from:
-            container.env[last] = EnvVar(name)
+        elif spec.env[last].value or spec.env[last].value_from:
+            spec.env[last] = EnvVar(name)
             self.patch.append({"op": "replace", "path": f"{path}/{last}", "value": blank})
 
     def _set(self, path: str, mapping: dict[str, Any] | None, key: str, value: object) -> dict[str, Any]:
@@ -84,8 +84,8 @@ class PodEditor:
         self.patch.append({"op": "add", "path": path, "value": value})
 
 
-def _pointer(member: Member) -> str:
-    return "/" + "/".join(map(str, member.path))
+def _pointer(container: Container) -> str:
+    return "/" + "/".join(map(str, container.path))
 
 
 def _escaped(key: str) -> str:

@@ -1,44 +1,36 @@
 """The mutations of a new pod, in order. A second pass changes nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 
 import msgspec
 
-from webhook.admission.amounts import AmountMutator
+from webhook.admission import amounts
 from webhook.admission.editor import PodEditor
 from webhook.admission.subject import Subject
 from webhook.model.catalogue import HAMI_CORE, TEMPLATE
-from webhook.model.findings import Finding
 from webhook.model.policy import NO_MODE
-from webhook.model.text import quoted
 from webhook.wire import keys
-
-VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"
 
 _SWITCHES = msgspec.json.Decoder(dict[str, str | bool])
 _TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
-def mutate(subject: Subject, editor: PodEditor) -> tuple[list[Finding], list[Finding]]:
-    """Returns notices of what changed, and findings about what could not."""
-    amounts = AmountMutator(subject, editor)
-    conflicts: list[Finding] = []
-    for request in subject.requests:
-        amounts.normalise(request)
-    if subject.ours and subject.requests:
+def mutate(subject: Subject, editor: PodEditor) -> None:
+    for request in subject.requests + subject.aliased:
+        amounts.normalise(subject, request, editor)
+    if subject.placed_here:
         _set_mode(subject, editor)
-        for request in subject.ascend_requests:
-            amounts.settle_memory(request)
-        conflicts += _add_selectors(subject, editor)
+        for request in subject.npus:
+            amounts.settle_memory(subject, request, editor)
+        _add_selectors(subject, editor)
         _set_scheduler_and_runtime(subject, editor)
-    if subject.ours:
-        _hide_devices(subject, editor)
-    amounts.record_originals()
-    return amounts.notices, conflicts
+    if subject.ours and not subject.states_hardware:
+        hide_devices(subject, editor)
+    amounts.record_originals(subject, editor)
 
 
 def _set_mode(subject: Subject, editor: PodEditor) -> None:
-    if not subject.ascend_requests or subject.pod.annotations.get(keys.MODE):
+    if not subject.npus or subject.pod.annotations.get(keys.MODE):
         return
     subject.mode = subject.mode or _default_mode(subject)
     if subject.mode:
@@ -50,12 +42,12 @@ def _default_mode(subject: Subject) -> str | None:
         return None if mode == NO_MODE else mode
     sliced = any(
         0 < request.chip.mebibytes(request.memory or 0) < request.chip.memory_allocatable
-        for request in subject.ascend_requests
+        for request in subject.npus
     )
     return HAMI_CORE if sliced and subject.settings.catalogue.soft_by_default else TEMPLATE
 
 
-def _add_selectors(subject: Subject, editor: PodEditor) -> Iterator[Finding]:
+def _add_selectors(subject: Subject, editor: PodEditor) -> None:
     wanted: dict[str, str] = {}
     for selector in subject.settings.policy.node_selectors:
         for request in subject.requests:
@@ -66,8 +58,7 @@ def _add_selectors(subject: Subject, editor: PodEditor) -> Iterator[Finding]:
         if own is None:
             editor.set_selector(key, value)
         elif own != value:
-            problem = f"nodeSelector {key} is {quoted(own)}, but nodes for this request have {quoted(value)}"
-            yield Finding("selector-conflict", ("spec", "nodeSelector", key), problem, "remove that key")
+            subject.conflicting_selectors[key] = value
 
 
 def _set_scheduler_and_runtime(subject: Subject, editor: PodEditor) -> None:
@@ -79,7 +70,7 @@ def _set_scheduler_and_runtime(subject: Subject, editor: PodEditor) -> None:
             editor.set_runtime_class(request.chip.runtime_class)
 
 
-def _hide_devices(subject: Subject, editor: PodEditor) -> None:
+def hide_devices(subject: Subject, editor: PodEditor, only: Collection[str] | None = None) -> None:
     """Ascend images often ask for every device by default; a blank value keeps them from the runtime."""
     annotations = subject.pod.annotations
     for_pod = subject.settings.catalogue.overwrite_env
@@ -88,10 +79,12 @@ def _hide_devices(subject: Subject, editor: PodEditor) -> None:
     by_container = _container_switches(annotations.get(keys.OVERWRITE_ENV_CONTAINERS))
     if not for_pod and not by_container:
         return
-    with_npu = {request.member.position for request in subject.ascend_requests}
-    for member in subject.members:
-        if member.position not in with_npu and _TRUTH.get(by_container.get(member.name, ""), for_pod):
-            editor.blank_env(member, VISIBLE_DEVICES)
+    with_npu = {request.container.position for request in subject.npus}
+    with_npu.update(container.position for container, name in subject.foreign if container.amount(name))
+    for container in subject.containers:
+        wanted = _TRUTH.get(by_container.get(container.name, ""), for_pod)
+        if wanted and container.position not in with_npu and (only is None or container.name in only):
+            editor.blank_env(container, keys.VISIBLE_DEVICES)
 
 
 def _container_switches(text: str | None) -> dict[str, str]:

@@ -1,30 +1,34 @@
 """The one entry to admission, for the server and the command line alike."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from webhook.admission import guard
-from webhook.admission.editor import Operation, PodEditor
+from webhook.admission.editor import PodEditor
 from webhook.admission.mutate import mutate
-from webhook.admission.subject import MOST_CONTAINERS, Subject, too_many_containers
-from webhook.admission.validate import AMOUNT_RULES, known_resources, looks_like_ascend, validate
-from webhook.admission.workloads import PodTemplate, pod_templates, read_pod
+from webhook.admission.reapply import restore
+from webhook.admission.subject import Job, Subject
+from webhook.admission.verdict import Verdict, checks_of, run, verdict_on
+from webhook.admission.workloads import PodSet, Workload, kind_of, read_pod, read_workload
 from webhook.model.findings import Finding
 from webhook.model.policy import Settings
 from webhook.wire import keys
 from webhook.wire.limits import decode_json
 from webhook.wire.objects import Object, Pod
 from webhook.wire.requests import UnreadableField
-from webhook.wire.review import AdmissionRequest, GroupKind, UserInfo
+from webhook.wire.review import AdmissionRequest, UserInfo
 
-_MOST_FAULTS_LISTED = 100
 _PODS = msgspec.json.Decoder(Pod)
 _OBJECTS = msgspec.json.Decoder(Object)
 _ANY_OBJECTS = msgspec.json.Decoder(dict[str, Any])
+_POD, _BINDING = ("", "Pod"), ("", "Binding")
+_OF_REQUESTS, _OF_PODS, _OF_JOBS = checks_of("request"), checks_of("pod"), checks_of("job")
+_OF_MANIFESTS, _OF_WRITES = checks_of("manifest"), checks_of("write")
 
 
 class Stage(Struct, frozen=True):
@@ -38,85 +42,55 @@ class Stage(Struct, frozen=True):
 BOTH = Stage(mutates=True, validates=True)
 
 
-class Verdict(Struct):
-    denials: list[Finding] = []
-    warnings: list[Finding] = []
-    patch: list[Operation] = []
-    # The device pods that npugate would schedule, as admitted, each with its number of replicas.
-    pods: list[tuple[Pod, int]] = []
-
-    @property
-    def allowed(self) -> bool:
-        return not self.denials
-
-    @property
-    def denial_message(self) -> str:
-        faults = [
-            f"{fault.message} ({fault.rule}, at {fault.field})"
-            for fault in self.denials[:_MOST_FAULTS_LISTED]
-        ]
-        if len(self.denials) == 1:
-            return faults[0]
-        if len(self.denials) > len(faults):
-            faults.append(f"and {len(self.denials) - len(faults)} more; npugate check lists them all")
-        return "\n- ".join([f"{len(self.denials)} faults:", *faults])
-
-    def add(self, findings: Iterable[Finding], namespace: str, settings: Settings) -> None:
-        for finding in findings:
-            action = settings.policy.action(finding.rule, namespace)
-            if action != "off":
-                (self.denials if action == "deny" else self.warnings).append(finding)
-
-
 def review_request(request: AdmissionRequest, stage: Stage, settings: Settings) -> Verdict:
     if request.operation not in ("CREATE", "UPDATE", None):
         return Verdict()
     updating = request.operation == "UPDATE"
-    kind = request.kind or _kind_of(decode_json(request.object, _ANY_OBJECTS, "an object"))
-    if not kind.group and (kind.kind == "Binding" or (kind.kind == "Pod" and updating)):
-        return _review_write(request, settings) if stage.validates else Verdict()
-    if not kind.group and kind.kind == "Pod":
+    if request.kind:
+        kind = request.kind.group or "", request.kind.kind or ""
+    else:
+        kind = kind_of(decode_json(request.object, _ANY_OBJECTS, "an object"))
+    if kind == _BINDING or (kind == _POD and updating):
+        return _review_write(request, kind == _POD, stage, settings)
+    if kind == _POD:
         pod = decode_json(request.object, _PODS, "a pod")
         return review_pod(pod, request.namespace or pod.namespace, stage, settings)
     if stage.allocations_only or request.sub_resource:
         return Verdict()
-    workload = decode_json(request.object, _ANY_OBJECTS, "an object")
+    new = decode_json(request.object, _ANY_OBJECTS, "an object")
     old = decode_json(request.old_object, _ANY_OBJECTS, "an old object") if updating else None
-    return _review_workload(workload, old, request.namespace or "", settings)
+    return _review_workload(new, old, request.namespace or "", settings)
 
 
 def review_manifest(
     manifest: dict[str, Any], namespace: str, settings: Settings, stage: Stage = BOTH
 ) -> Verdict:
     """What creating the object would give."""
-    if _kind_of(manifest) == GroupKind("", "Pod"):
-        return review_pod(read_pod(manifest), namespace, stage, settings)
-    return Verdict() if stage.allocations_only else _review_workload(manifest, None, namespace, settings)
+    if kind_of(manifest) != _POD:
+        return Verdict() if stage.allocations_only else _review_workload(manifest, None, namespace, settings)
+    pod = read_pod(manifest)
+    # The API server drops the fields that a pod does not have, so only a file can show these.
+    judged = not stage.allocations_only and not is_opted_out(pod.labels)
+    in_file = run(_OF_MANIFESTS, read_workload(manifest, settings)) if judged else []
+    return review_pod(pod, namespace, stage, settings, in_file)
 
 
-def review_pod(pod: Pod, namespace: str, stage: Stage, settings: Settings) -> Verdict:
+def review_pod(
+    pod: Pod, namespace: str, stage: Stage, settings: Settings, known: list[Finding] | None = None
+) -> Verdict:
     """Judges a new pod, which mutation changes in place."""
-    editor, verdict = PodEditor(pod), Verdict()
-    if stage.mutates:
-        notices, findings = guard.strip_allocation(pod, settings.catalogue, editor), []
-    else:
-        notices, findings = [], guard.forged_allocation(pod, settings.catalogue)
+    editor = PodEditor(pod)
+    findings = _judge_allocation(pod, stage, editor, settings) + (known or [])
+    subjects = []
     if not stage.allocations_only and not is_opted_out(pod.labels):
-        subject = Subject(pod, namespace, settings)
-        if stage.mutates:
-            changes, conflicts = mutate(subject, editor)
-            notices += changes
-            findings += conflicts
-        findings += validate(subject)
-        if subject.requests and subject.ours:
-            verdict.pods.append((pod, 1))
-    verdict.add(notices + findings, namespace, settings)
-    if verdict.allowed:
-        verdict.patch = editor.patch
-    else:
-        # A denied pod is not changed, so news of changes would mislead.
-        changed = {notice.rule for notice in notices}
-        verdict.warnings = [warning for warning in verdict.warnings if warning.rule not in changed]
+        subjects.append(Subject(pod, namespace, settings))
+        job = Job(subjects)
+        findings += _judge_pod(subjects[0], stage, editor)
+        if subjects[0].requests or subjects[0].foreign:
+            findings += run(_OF_JOBS, job)
+    verdict = verdict_on(findings, settings.policy, namespace)
+    verdict.patch = editor.patch if verdict.allowed else []
+    _add_pods(verdict, [(subject, 1) for subject in subjects])
     return verdict
 
 
@@ -124,98 +98,128 @@ def is_opted_out(labels: Any) -> bool:
     return hasattr(labels, "get") and labels.get(keys.OPT_OUT) == "ignore"
 
 
-def _kind_of(manifest: dict[str, Any]) -> GroupKind:
-    return GroupKind(
-        str(manifest.get("apiVersion") or "").rpartition("/")[0], str(manifest.get("kind") or "Pod")
-    )
+def _judge_allocation(pod: Pod, stage: Stage, editor: PodEditor, settings: Settings) -> list[Finding]:
+    fields = guard.allocation_fields(pod, settings.catalogue)
+    if fields and stage.mutates:
+        guard.strip(fields, editor)
+    write = guard.Write(None, pod, settings.catalogue, fields if stage.mutates else ())
+    return run(_OF_WRITES, write) if fields else []
 
 
-def _review_write(request: AdmissionRequest, settings: Settings) -> Verdict:
+def _judge_pod(subject: Subject, stage: Stage, editor: PodEditor) -> list[Finding]:
+    if stage.mutates:
+        mutate(subject, editor)
+    findings = []
+    for request in subject.requests + subject.aliased:
+        findings += run(_OF_REQUESTS, subject, request)
+    return findings + run(_OF_PODS, subject) if subject.requests or subject.foreign else findings
+
+
+def _add_pods(verdict: Verdict, new_pods: list[tuple[Subject, int]]) -> None:
+    for subject, count in new_pods:
+        if subject.placed_here and not subject.is_bare:
+            verdict.pods.append((subject.pod, count))
+        if count and subject.foreign:
+            verdict.foreign += [name for container, name in subject.foreign if container.amount(name)]
+
+
+def _review_write(request: AdmissionRequest, is_pod: bool, stage: Stage, settings: Settings) -> Verdict:
     """An update of a pod, or a Binding, whose annotations are copied to the pod."""
-    verdict, user = Verdict(), request.user_info or UserInfo()
-    if guard.is_trusted(user.username or "", user.groups or (), settings):
-        return verdict
-    new = decode_json(request.object, _OBJECTS, "an object")
-    old = (
-        decode_json(request.old_object, _OBJECTS, "an old object")
-        if request.operation == "UPDATE"
-        else Object()
-    )
-    verdict.add(guard.changed_allocation(old, new, settings.catalogue), request.namespace or "", settings)
+    namespace, user = request.namespace or "", request.user_info or UserInfo()
+    restores = is_pod and stage.mutates and not stage.allocations_only and not request.sub_resource
+    guarded = stage.validates and not guard.is_trusted(user.username or "", user.groups or (), settings)
+    if not restores and not guarded:
+        return Verdict()
+    decoder: Any = _PODS if restores else _OBJECTS
+    new = decode_json(request.object, decoder, "an object")
+    old: Any = decode_json(request.old_object, decoder, "an old object") if is_pod else Object()
+    editor = PodEditor(new)
+    if restores and not is_opted_out(new.labels):
+        with suppress(UnreadableField):  # Such a pod missed mutation, so there is nothing to put back.
+            restore(Subject(new, namespace, settings), old, editor)
+    findings = run(_OF_WRITES, guard.Write(old, new, settings.catalogue)) if guarded else []
+    verdict = verdict_on(findings, settings.policy, namespace)
+    verdict.patch = editor.patch if verdict.allowed else []
     return verdict
 
 
 def _review_workload(
-    workload: dict[str, Any], old: dict[str, Any] | None, namespace: str, settings: Settings
+    manifest: dict[str, Any], old: dict[str, Any] | None, namespace: str, settings: Settings
 ) -> Verdict:
-    """Never a patch, which would fight GitOps tools."""
-    verdict = Verdict()
-    metadata = workload.get("metadata")
-    if isinstance(metadata, dict) and is_opted_out(metadata.get("labels")):
-        return verdict
-    before = {template.identity: template.replicas for template in pod_templates(old)} if old else {}
-    templates = [template for template in pod_templates(workload) if _names_devices(template, settings)]
+    """Never a patch, which would fight GitOps tools. An update is judged only on what it changes."""
+    workload = read_workload(manifest, settings)
+    if is_opted_out(workload.manifest["metadata"]["labels"].mapping):
+        return Verdict()
+    if old is None:
+        return _verdict_on_workload(workload, None, namespace)
+    before = read_workload(old, settings)
+    try:
+        return _verdict_on_workload(workload, before, namespace)
+    except UnreadableField:
+        # It was stored so, and must stay possible to scale down and to delete.
+        if {each.identity for each in workload.device_sets} <= {each.identity for each in before.pod_sets}:
+            return Verdict()
+        raise
+
+
+def _verdict_on_workload(workload: Workload, before: Workload | None, namespace: str) -> Verdict:
+    running: Counter[bytes] = Counter()
+    stood_before = set()
     if before:
-        scaled = [template for template in templates if template.identity in before]
-        templates = [template for template in templates if template.identity not in before]
-        verdict.pods = _added_replicas(scaled, before, namespace, settings)
-    if sum(len(template.containers) for template in templates) > MOST_CONTAINERS:
-        raise too_many_containers()
-    for template in templates:
-        pod = template.pod()
-        try:
-            review = _review_bare if template.bare else _review_template
-            found = review(pod, namespace, settings)
-        except UnreadableField as error:
-            raise UnreadableField(template.locate(error.path), error.cause) from None
-        verdict.denials += (_located(finding, template) for finding in found.denials)
-        verdict.warnings += (_located(finding, template) for finding in found.warnings)
-        verdict.pods += ((made, template.replicas) for made, _ in found.pods)
-    return verdict
-
-
-def _added_replicas(
-    templates: list[PodTemplate], before: dict[bytes, int], namespace: str, settings: Settings
-) -> list[tuple[Pod, int]]:
-    """For the forecast alone: an unchanged template is never denied."""
-    grown = [(template, template.replicas - before[template.identity]) for template in templates]
-    grown = [(template, added) for template, added in grown if added > 0 and not template.bare]
-    pods: list[tuple[Pod, int]] = []
-    for template, added in grown if sum(len(each.containers) for each, _ in grown) <= MOST_CONTAINERS else ():
+        for pod_set in before.device_sets:
+            running[pod_set.identity] += pod_set.count
         with suppress(UnreadableField):
-            verdict = _review_template(template.pod(), namespace, settings)
-            pods += [(pod, added) for pod, _ in verdict.pods if verdict.allowed]
-    return pods
-
-
-def _names_devices(template: PodTemplate, settings: Settings) -> bool:
-    """Something that only looks like a pod, and has no devices, must not fail for its odd fields."""
-    return any(
-        name in settings.catalogue.resources or looks_like_ascend(name)
-        for container in template.containers
-        if isinstance(resources := container.get("resources"), dict)
-        for section in ("limits", "requests")
-        if isinstance(resources.get(section), dict)
-        for name in resources[section]
-    )
-
-
-def _review_template(pod: Pod, namespace: str, settings: Settings) -> Verdict:
-    return review_pod(pod, namespace, BOTH, settings)
-
-
-def _review_bare(pod: Pod, namespace: str, settings: Settings) -> Verdict:
-    """The rest of such a pod is up to its operator, so only the amounts can be judged."""
-    verdict, subject = Verdict(), Subject(pod, namespace, settings)
-    notices, _ = mutate(subject, PodEditor(pod))
-    findings = list(known_resources(subject))
-    for request in subject.requests:
-        for rule in AMOUNT_RULES:
-            findings += rule(subject, request)
-    verdict.add(notices + findings, namespace, settings)
+            stood_before = {(each.rule, each.path) for each in _judge_workload(before, namespace)[1]}
+    of_pods, of_whole = _judge_workload(workload, namespace)
+    findings, new_pods, changed = [], [], False
+    for subject, pod_set, found in of_pods:
+        identity = pod_set.identity if before else b""
+        if identity not in running:
+            findings += found
+            new_pods.append((subject, pod_set.count))
+            changed = True
+            continue
+        kept = min(running[identity], pod_set.count)
+        running[identity] -= kept
+        if pod_set.count > kept and verdict_on(found, workload.settings.policy, namespace).allowed:
+            new_pods.append((subject, pod_set.count - kept))
+    findings += [each for each in of_whole if changed or (each.rule, each.path) not in stood_before]
+    verdict = verdict_on(findings, workload.settings.policy, namespace)
+    _add_pods(verdict, new_pods)
     return verdict
 
 
-def _located(finding: Finding, template: PodTemplate) -> Finding:
-    container = None if template.bare else finding.container
-    return msgspec.structs.replace(finding, path=template.locate(finding.path), container=container)
+def _judge_workload(
+    workload: Workload, namespace: str
+) -> tuple[list[tuple[Subject, PodSet, list[Finding]]], list[Finding]]:
+    """The findings about each kind of pod, and those about its jobs and the manifest as a whole."""
+    of_pods, of_whole = [], run(_OF_MANIFESTS, workload)
+    for pod_sets, with_devices in workload.jobs():
+        subjects = []
+        for pod_set in with_devices:
+            pod = pod_set.pod()
+            if not is_opted_out(pod.labels):
+                with _located(pod_set):
+                    subjects.append((Subject(pod, namespace, workload.settings, pod_set), pod_set))
+        job = Job([subject for subject, _ in subjects], workload, pod_sets)
+        of_pods += [(subject, pod_set, _judge_template(subject, pod_set)) for subject, pod_set in subjects]
+        of_whole += run(_OF_JOBS, job)
+    return of_pods, of_whole
+
+
+def _judge_template(subject: Subject, pod_set: PodSet) -> list[Finding]:
+    editor = PodEditor(subject.pod)
+    findings = _judge_allocation(subject.pod, BOTH, editor, subject.settings)
+    findings += _judge_pod(subject, BOTH, editor)
+    for finding in findings:
+        finding.path = pod_set.locate(finding.path)
+        finding.container = None if pod_set.bare else finding.container
+    return findings
+
+
+@contextmanager
+def _located(pod_set: PodSet) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableField as error:
+        raise UnreadableField(pod_set.locate(error.path), error.cause) from None

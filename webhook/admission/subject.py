@@ -1,39 +1,187 @@
-"""A pod under review, read once for all the rules."""
+"""A pod under review, and the job that it runs in, read once for all the rules."""
 
-from webhook.model.catalogue import HAMI_CORE
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from webhook.admission import mindcluster
+from webhook.admission.workloads import MOST_CONTAINERS, Field, PodSet, Workload, too_many_containers
+from webhook.model.catalogue import HAMI_CORE, MIB, TEMPLATE, Dimension
+from webhook.model.findings import Path
+from webhook.model.holding import peak
 from webhook.model.policy import Settings
+from webhook.model.quantity import Amount
 from webhook.wire import keys
-from webhook.wire.objects import Pod
-from webhook.wire.requests import UnreadableField, device_requests, members
+from webhook.wire.objects import NOTHING, Pod
+from webhook.wire.requests import Container, Request, containers_of, device_requests, looks_like_npu
 
-# A review of more would take seconds, and hundreds of megabytes.
-MOST_CONTAINERS = 1000
-
-_ADOPTED_SCHEDULERS = (None, "", "default-scheduler", "hami-scheduler")
+ADOPTED_SCHEDULERS = (None, "", "default-scheduler", "hami-scheduler")
+_VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 
 
-def too_many_containers() -> UnreadableField:
-    return UnreadableField(("spec",), f"has more than {MOST_CONTAINERS} containers; split it")
+class Change(Struct):
+    """An amount that mutation set."""
+
+    request: Request
+    dimension: Dimension
+    before: Amount | None
+    after: int
+
+    @property
+    def written(self) -> str:
+        """One spelling for each amount, since the API server respells what the user wrote."""
+        for suffix, unit in (("Gi", 1024 * MIB), ("Mi", MIB)):
+            if self.before and self.before % unit == 0:
+                return f"{int(self.before) // unit}{suffix}"
+        return str(self.before)
 
 
 class Subject:
-    def __init__(self, pod: Pod, namespace: str, settings: Settings) -> None:
+    def __init__(self, pod: Pod, namespace: str, settings: Settings, pod_set: PodSet | None = None) -> None:
         if len(pod.spec.containers or ()) + len(pod.spec.init_containers or ()) > MOST_CONTAINERS:
             raise too_many_containers()
         self.pod = pod
         self.namespace = namespace
         self.settings = settings
-        self.members = members(pod)
-        self.requests = device_requests(self.members, settings.catalogue)
-        self.ascend_requests = [request for request in self.requests if request.chip.has_modes]
+        self.pod_set = pod_set  # Where it stands in a workload.
+        self.written_annotations = dict(pod.annotations)
+        self.containers = containers_of(pod)
+        self.requests = device_requests(self.containers, settings.catalogue)
+        self.npus = [request for request in self.requests if request.chip.has_modes]
+        self.foreign = self._foreign_names()
+        self.aliased = device_requests(self.containers, settings.aliases) if self.foreign else []
+        self.states_hardware = False
         scheduler = pod.spec.scheduler_name
         # A pod that names another scheduler is that scheduler's to place.
-        self.ours = scheduler in _ADOPTED_SCHEDULERS or scheduler == settings.scheduler_name
+        self.ours = scheduler in ADOPTED_SCHEDULERS or scheduler == settings.scheduler_name
+        self.placed_here = self.ours and bool(self.requests)
         self.mode = self._own_mode()
+        # What mutation did, and could not do.
+        self.changes: list[Change] = []
+        self.conflicting_selectors: dict[str, str] = {}
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return self.pod.annotations
+
+    @property
+    def template_requests(self) -> list[Request]:
+        return self.npus if self.mode in (TEMPLATE, None) and not self.is_bare else []
+
+    @property
+    def is_bare(self) -> bool:
+        """Only its amounts are known. The rest, its mode too, is up to its operator."""
+        return bool(self.pod_set and self.pod_set.bare)
+
+    @property
+    def is_made_by_controller(self) -> bool:
+        return self.pod.controller is not None or _VOLCANO_GROUP in self.annotations
+
+    def changes_to(self, request: Request, dimension: Dimension) -> list[Change]:
+        return [each for each in self.changes if each.request is request and each.dimension == dimension]
+
+    def workload_may_state_hardware(self, request: Request) -> bool:
+        """Huawei's scheduler reads annotations on the workload, which a pod's review cannot see."""
+        return (
+            self.pod.spec.scheduler_name == "volcano"
+            and request.chip.count_resource in mindcluster.SCHEDULED_FAMILIES
+        )
+
+    def locate(self, path: Path) -> Path:
+        return self.pod_set.locate(path) if self.pod_set else path
+
+    def _foreign_names(self) -> list[tuple[Container, str]]:
+        """The device resources that are not in the catalogue."""
+        known, aliases = self.settings.catalogue.resources, self.settings.aliases.resources
+        found = []
+        for container in self.containers:
+            if resources := container.spec.resources:
+                for name in {**(resources.limits or NOTHING), **(resources.requests or NOTHING)}:
+                    if "/" in name and name not in known and (name in aliases or self._is_suspect(name)):
+                        found.append((container, name))
+        return found
+
+    def _is_suspect(self, name: str) -> bool:
+        # Stock plugins have names of their own, so those are suspect only beside one of ours.
+        return looks_like_npu(name) or any(
+            name.startswith(each.chip.count_resource) for each in self.requests
+        )
 
     def _own_mode(self) -> str | None:
-        if not self.ascend_requests:
+        if not self.npus:
             return None
-        if declared := self.pod.annotations.get(keys.MODE):
+        if declared := self.annotations.get(keys.MODE):
             return declared
-        return HAMI_CORE if any((request.cores or 0) > 0 for request in self.ascend_requests) else None
+        return HAMI_CORE if any((request.cores or 0) > 0 for request in self.npus) else None
+
+
+class Job:
+    """The pods that run together. A lone pod has no workload, and does not show its job's size."""
+
+    def __init__(
+        self, subjects: list[Subject], workload: Workload | None = None, pod_sets: list[PodSet] | None = None
+    ) -> None:
+        self.subjects = subjects  # Those with devices.
+        self.workload = workload
+        self.pod_sets = pod_sets or []
+        self.huawei_annotations: dict[str, Field] = {}
+        self.statement: mindcluster.Statement | None = None
+        if families := {name for subject in subjects for name in _families(subject)}:
+            self._read_statement(families)
+
+    def tasks(self) -> list[mindcluster.Task]:
+        return [
+            task for subject in self.subjects for name in _families(subject) for task in _task(subject, name)
+        ]
+
+    def _read_statement(self, families: set[str]) -> None:
+        selectors = []
+        for subject in reversed(self.subjects):
+            for key in mindcluster.JOB_ANNOTATIONS.intersection(subject.annotations):
+                path = subject.locate(("metadata", "annotations", key))
+                self.huawei_annotations[key] = Field(subject.annotations[key], path)
+            if value := (subject.pod.spec.node_selector or NOTHING).get(mindcluster.SELECTOR):
+                selectors.append(Field(value, subject.locate(("spec", "nodeSelector", mindcluster.SELECTOR))))
+        if self.workload:
+            on_workload = self.workload.manifest["metadata"]["annotations"]
+            for key in mindcluster.JOB_ANNOTATIONS.intersection(on_workload.mapping):
+                self.huawei_annotations[key] = on_workload[key]
+        statement = mindcluster.read_statement(self.huawei_annotations, selectors, families, self._sure_of())
+        self.statement = statement if statement and self.tasks() else None
+        for subject in self.subjects:
+            subject.states_hardware = bool(statement) or mindcluster.POLICY in self.huawei_annotations
+            if subject.states_hardware:
+                subject.aliased = []
+            elif subject.is_made_by_controller:
+                subject.aliased = [
+                    request for request in subject.aliased if not subject.workload_may_state_hardware(request)
+                ]
+
+    def _sure_of(self) -> list[str]:
+        first = self.subjects[0]
+        if first.is_made_by_controller:
+            return [mindcluster.POLICY]  # Its workload's annotations would overrule the other two.
+        # Operators may choose a scheduler for their pods, but nothing does for Kubernetes' own kinds.
+        built_in = self.workload is None or self.workload.kind[0] in ("", "apps", "batch")
+        if built_in and first.pod.spec.scheduler_name in ADOPTED_SCHEDULERS:
+            return [mindcluster.POLICY, keys.SP_BLOCK]
+        return [mindcluster.POLICY, keys.SP_BLOCK, mindcluster.SELECTOR]
+
+
+def _families(subject: Subject) -> list[str]:
+    aliases = subject.settings.aliases.resources
+    names = (name for _, name in subject.foreign if looks_like_npu(name))
+    return [name for name in dict.fromkeys(names) if name in mindcluster.FAMILIES or name in aliases]
+
+
+def _task(subject: Subject, name: str) -> list[mindcluster.Task]:
+    askers = [container for container, each in subject.foreign if each == name and container.amount(name)]
+    if not askers:
+        return []
+    count = peak((container.kind, container.amount(name)) for container in askers)
+    pod_set, first = subject.pod_set, askers[0]
+    path = subject.locate((*first.path, "resources", "limits", name))
+    named = len(askers) == 1 and not subject.is_bare
+    return [
+        mindcluster.Task(name, count, pod_set.size if pod_set else 1, path, first.name if named else None)
+    ]

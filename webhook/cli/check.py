@@ -4,13 +4,20 @@ import argparse
 import sys
 
 from webhook.admission.review import BOTH, Stage, is_opted_out, review_manifest
+from webhook.cli.annotations import print_github, print_sarif
 from webhook.cli.flags import add_settings_flags, settings_from
 from webhook.cli.manifests import Manifest, Unreadable, read_manifests
 from webhook.cli.verdicts import Result, print_json, print_text, print_yaml
 from webhook.model.policy import Settings
 from webhook.wire.requests import UnreadableField
 
-_PRINTERS = {"text": print_text, "json": print_json, "yaml": print_yaml}
+_PRINTERS = {
+    "text": print_text,
+    "json": print_json,
+    "yaml": print_yaml,
+    "sarif": print_sarif,
+    "github": print_github,
+}
 _OPTED_OUT = Stage(mutates=True, validates=True, allocations_only=True)
 
 
@@ -24,16 +31,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--output",
         choices=_PRINTERS,
         default="text",
-        help="findings and a diff, JSON, or the mutated manifests",
+        help="findings and a diff, JSON, the mutated manifests, SARIF, or annotations for GitHub Actions",
     )
     parser.add_argument("-n", "--namespace", default="default", help="for objects that name none")
     parser.add_argument("--snapshot", metavar="F", help="also say whether each would run on this cluster")
+    parser.add_argument(
+        "--skip-other-files",
+        action="store_true",
+        help="pass over files that hold no Kubernetes object, as in a folder",
+    )
     add_settings_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments)
-    results, unreadable = judge(arguments.sources, arguments.namespace, settings)
+    results, unreadable = judge(arguments.sources, arguments.namespace, settings, arguments.skip_other_files)
     if arguments.snapshot:
         _add_forecasts(results, arguments.snapshot, settings)
     _PRINTERS[arguments.output](results, unreadable)
@@ -43,10 +55,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def judge(
-    sources: list[str], default_namespace: str, settings: Settings
+    sources: list[str], default_namespace: str, settings: Settings, skip_others: bool = False
 ) -> tuple[list[Result], list[Unreadable]]:
-    found = list(read_manifests(sources))
-    if not found:
+    found = list(read_manifests(sources, skip_others))
+    if not found and not skip_others:
         # Such as the output of a command that failed.
         found = [Unreadable(", ".join(sources), None, "holds no Kubernetes object; check what wrote it")]
     manifests = [item for item in found if isinstance(item, Manifest)]
@@ -73,13 +85,16 @@ def _add_forecasts(results: list[Result], path: str, settings: Settings) -> None
     # Imported here, so that a plain check starts without the scheduling code.
     from webhook.cli.source import load_snapshot
     from webhook.filter.choose import Chooser
-    from webhook.report.forecast import forecast
+    from webhook.report.forecast import forecast, unoffered
 
     snapshot = load_snapshot(path)
     chooser = Chooser(snapshot.ledger(settings))
     for result in results:
-        pods = result.verdict.pods if result.verdict.allowed else []
-        for pod, _ in pods:
+        verdict = result.verdict
+        if not verdict.allowed:
+            continue
+        for pod, _ in verdict.pods:
             snapshot.resolve_priority(pod)
-        if outcome := forecast(chooser, pods, result.namespace, snapshot.taken):
+        outcome = unoffered(verdict.foreign, chooser.ledger)
+        if outcome := outcome or forecast(chooser, verdict.pods, result.namespace, snapshot.taken):
             result.forecast = str(outcome)

@@ -55,11 +55,11 @@ class Unreadable(Struct):
         )
 
 
-def read_manifests(sources: Sequence[str]) -> Iterator[Manifest | Unreadable]:
+def read_manifests(sources: Sequence[str], skip_others: bool = False) -> Iterator[Manifest | Unreadable]:
     """One unreadable file does not hide the verdicts on the others."""
     for source in sources:
         if source == "-" or not os.path.isdir(source):
-            yield from _read(source, named=True)
+            yield from _read(source, named=not skip_others)
             continue
         files = list(_files_in(source))
         if not files:

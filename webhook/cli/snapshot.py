@@ -33,7 +33,9 @@ def _hide_others(snapshot: Snapshot, namespace: str) -> None:
     for number, pod in enumerate(snapshot.pods):
         if pod.namespace != namespace:
             aliases[f"{pod.namespace},{pod.name}"] = f"hidden,pod-{number}"
-            pod.metadata = replace(pod.meta, namespace="hidden", name=f"pod-{number}", generate_name=None)
+            pod.metadata = replace(
+                pod.meta, namespace="hidden", name=f"pod-{number}", generate_name=None, owner_references=None
+            )
     for node in snapshot.nodes:
         annotations = node.meta.annotations or {}
         for key in annotations.keys() & {keys.NODE_LOCK, keys.FENCED_LOCK}:

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import yaml
 from msgspec import Struct
 
-from webhook.admission.review import Verdict
+from webhook.admission.verdict import Verdict
 from webhook.cli.manifests import Manifest, Unreadable
 from webhook.cli.terminal import paint, print_as_json
 from webhook.model.findings import Finding
@@ -65,12 +65,17 @@ def print_text(results: list[Result], unreadable: list[Unreadable]) -> None:
             for line in _diff(result):
                 print(paint(line, {"+": "green", "-": "red"}.get(line[2:3], "dim")))
             print()
-    denied = sum(not result.verdict.allowed for result in results)
-    admitted = len(results) - denied
-    changed = sum(bool(result.verdict.patch) for result in results)
-    summary = f"{counted(len(results), 'object')}: {admitted} admitted ({changed} changed), {denied} denied"
     if results or not unreadable:
-        print(summary + (f"; {len(unreadable)} unreadable" if unreadable else ""))
+        print(summary(results, unreadable))
+
+
+def summary(results: list[Result], unreadable: list[Unreadable]) -> str:
+    denied = sum(not result.verdict.allowed for result in results)
+    changed = sum(bool(result.verdict.patch) for result in results)
+    tally = f"{len(results) - denied} admitted ({changed} changed), {denied} denied"
+    return f"{counted(len(results), 'object')}: {tally}" + (
+        f"; {len(unreadable)} unreadable" if unreadable else ""
+    )
 
 
 def print_yaml(results: list[Result], unreadable: list[Unreadable]) -> None:

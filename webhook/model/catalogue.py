@@ -106,3 +106,6 @@ class Catalogue:
             and self.chips == other.chips
             and self.soft_by_default == other.soft_by_default
         )
+
+    def __hash__(self) -> int:
+        return len(self.resources)

@@ -42,6 +42,7 @@ class NodeInfo(Struct, frozen=True, gc=False):
     labels: Mapping[str, str]
     soft: bool = False
     cordoned: bool = False
+    offers: frozenset[str] = frozenset()  # The extended resources that it has some of.
 
     @property
     def build(self) -> tuple[int, ...]:

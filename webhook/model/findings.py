@@ -9,40 +9,14 @@ from webhook.model.text import printable, quoted, shortened
 Action = Literal["deny", "warn", "off"]
 Path = tuple[str | int, ...]
 
-# Every rule's stable name, with what it does unless the policy says otherwise.
-RULES: dict[str, Action] = {
-    "odd-count": "deny",
-    "count-too-large": "deny",
-    "invalid-amount": "deny",
-    "request-differs": "deny",
-    "missing-count": "deny",
-    "cores-out-of-range": "deny",
-    "memory-too-large": "deny",
-    "unknown-mode": "deny",
-    "cores-in-template-mode": "deny",
-    "multi-device-slice": "deny",
-    "node-name": "deny",
-    "privileged": "deny",
-    "malformed-policy": "deny",
-    "allocation-annotations": "deny",
-    "unknown-resource": "warn",
-    "visible-devices-env": "warn",
-    "unequal-slices": "warn",
-    "second-amd-container": "warn",
-    "selector-conflict": "warn",
-    "count-rounded": "warn",
-    "memory-in-bytes": "warn",
-    "memory-rounded": "warn",
-    "allocation-removed": "warn",
-}
 
-
-class Finding(Struct, frozen=True):
-    rule: str
+class Finding(Struct):
     path: Path
     problem: str
     fix: str
     container: str | None = None
+    doubtful: bool = False  # It only warns, even under a rule that denies.
+    rule: str = ""  # Set by whatever ran the rule.
 
     @property
     def message(self) -> str:

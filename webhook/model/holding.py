@@ -1,12 +1,14 @@
 """What a pod holds. The arithmetic of init and sidecar containers is here and nowhere else."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
 from webhook.model.catalogue import Catalogue
 from webhook.model.demand import Kind
+
+Number = TypeVar("Number", int, float)
 
 # Bound to its node; reserved between filter and bind; or held for a pod whose victims are ending.
 Standing = Literal["bound", "reserved", "held"]
@@ -64,9 +66,10 @@ class Holding(Struct, frozen=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
 
-def peak(amounts: Iterable[tuple[Kind, int]]) -> int:
+def peak(amounts: Iterable[tuple[Kind, Number]]) -> Number:
     """The most that containers, given in pod order, need at one time."""
-    sidecars = apps = during_init = 0
+    sidecars: Number = 0
+    apps = during_init = sidecars
     for kind, amount in amounts:
         if kind == "init":
             during_init = max(during_init, sidecars + amount)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Catalogue, Chip
-from webhook.model.findings import RULES, Action
+from webhook.model.findings import Action
 
 NO_MODE = "none"
 SOFT_NODE = "hami-vnpu-core"
@@ -49,6 +49,7 @@ class Policy(_Section, frozen=True):
     vendors: tuple[str, ...] | None = None
     default_mode: str | None = None
     extra_modes: tuple[str, ...] = ()
+    aliases: dict[str, str] = {}
     max_devices_per_node: dict[str, Annotated[int, Meta(ge=1)]] = {}
     node_selectors: tuple[NodeSelector, ...] = (
         NodeSelector({"ascend": "on"}, vendors=("ascend",)),
@@ -62,9 +63,10 @@ class Policy(_Section, frozen=True):
     def modes(self) -> tuple[str, ...]:
         return (TEMPLATE, HAMI_CORE, *self.extra_modes)
 
-    def action(self, rule: str, namespace: str) -> Action:
+    def action(self, rule: str, namespace: str) -> Action | None:
+        """None leaves it to the rule's default."""
         local = self.namespaces.get(namespace)
-        return (local.rules.get(rule) if local else None) or self.rules.get(rule) or RULES[rule]
+        return (local.rules.get(rule) if local else None) or self.rules.get(rule)
 
     def mode_for(self, namespace: str) -> str | None:
         local = self.namespaces.get(namespace)
@@ -74,6 +76,8 @@ class Policy(_Section, frozen=True):
 class Settings(Struct, frozen=True):
     catalogue: Catalogue
     policy: Policy
+    # A chip for each of the policy's aliases, with that name and no resource but its count.
+    aliases: Catalogue = field(default_factory=lambda: Catalogue(()))
     scheduler_name: str = "npugate"
     namespace: str = "npugate-system"
     node_policy: str = "binpack"

@@ -24,6 +24,17 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def either(options: Iterable[object]) -> str:
+    *others, last = map(str, options)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def whole_number(written: object) -> int | None:
+    """Digits and nothing else, as annotations hold them."""
+    text = str(written).removeprefix("+")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """The known word that is most like a misspelt one. difflib is too slow for a request with thousands."""
     typed = _features(word[:128])

@@ -16,7 +16,7 @@ from webhook.report.snapshot import Snapshot
 from webhook.wire import keys
 from webhook.wire.lock import NodeLock, needs_lock
 from webhook.wire.objects import Pod
-from webhook.wire.requests import device_requests, members
+from webhook.wire.requests import containers_of, device_requests
 
 # Nodes and pods are read one after the other, so a lock may have been in use a moment ago.
 _SETTLED_SECONDS = 10
@@ -77,7 +77,7 @@ def _missed_admission(pod: Pod, ledger: Ledger) -> str | None:
 def _lacks_grant(pod: Pod, ledger: Ledger) -> str | None:
     node = ledger.nodes.get(pod.spec.node_name or "")
     try:
-        requests = device_requests(members(pod), ledger.settings.catalogue)
+        requests = device_requests(containers_of(pod), ledger.settings.catalogue)
     except InputError:
         return None
     for request in requests:

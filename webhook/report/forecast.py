@@ -1,19 +1,20 @@
 """Will it run? Answered by the Fit that schedules, with nothing reserved."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.admission.rules import unknown_resource
 from webhook.admission.subject import Subject
-from webhook.admission.validate import known_resources
 from webhook.filter.assign import Effort
 from webhook.filter.choose import Chooser, Options
 from webhook.filter.fit import fit, refusal
 from webhook.filter.preempt import plan_preemption
 from webhook.filter.quota import Allowance
+from webhook.ledger import Ledger
 from webhook.model.demand import Applicant, Kind
 from webhook.model.device import NodeInfo, NodeState, node_state
 from webhook.model.errors import InputError
@@ -25,7 +26,7 @@ from webhook.report.wording import closeness, describe
 from webhook.wire.demands import read_applicant
 from webhook.wire.objects import Pod
 from webhook.wire.quotas import RequestQuota
-from webhook.wire.requests import device_requests, members
+from webhook.wire.requests import containers_of, device_requests, looks_like_npu
 
 Outlook = Literal["fits now", "must wait", "never fits"]
 
@@ -78,8 +79,21 @@ def forecast(
     return Forecast(worst.outlook, f"{tally}; {worst.detail}")
 
 
+def unoffered(names: Iterable[str], ledger: Ledger) -> Forecast | None:
+    """For resources outside the catalogue, of which only the name can be judged."""
+    offered = frozenset[str]().union(*{node.offers for node in ledger.nodes.values()}) if names else ()
+    missing = [name for name in dict.fromkeys(names) if name not in offered]
+    if not missing:
+        return None
+    devices = sorted(
+        name for name in offered if looks_like_npu(name) or name in ledger.settings.catalogue.resources
+    )
+    instead = f"the nodes offer {', '.join(devices)}" if devices else "no node offers any NPU"
+    return Forecast("never fits", printable(f"no node offers {shortened(missing[0], 64)}; {instead}"))
+
+
 def misspelt_resources(pod: Pod, namespace: str, settings: Settings) -> list[str]:
-    return [finding.message for finding in known_resources(Subject(pod, namespace, settings))]
+    return [finding.message for finding in unknown_resource.check(Subject(pod, namespace, settings))]
 
 
 def _within_request_quotas(
@@ -87,10 +101,10 @@ def _within_request_quotas(
 ) -> tuple[int, Forecast | None]:
     """How many the API server will let be created, and why not more. Charges those to `quotas`."""
     amounts: dict[str, list[tuple[Kind, int]]] = {}
-    for request in device_requests(members(pod), settings.catalogue):
+    for request in device_requests(containers_of(pod), settings.catalogue):
         for dimension, amount in request.amounts():
             amounts.setdefault(request.chip.resource(dimension), []).append(
-                (request.member.kind, int(amount))
+                (request.container.kind, int(amount))
             )
     charges = [peak(amounts.get(quota.resource, ())) for quota in quotas]
     shortage = None

@@ -16,8 +16,8 @@ from webhook.wire import keys
 from webhook.wire.documents import decode_text, read_documents
 from webhook.wire.limits import TooDeep
 from webhook.wire.lock import read_lock
-from webhook.wire.objects import Container, Metadata, Node, Object, Pod, PriorityClass, ResourceQuota
-from webhook.wire.requests import device_requests, members
+from webhook.wire.objects import ContainerSpec, Metadata, Node, Object, Pod, PriorityClass, ResourceQuota
+from webhook.wire.requests import containers_of, device_requests
 from webhook.wire.times import read_time, write_time
 
 FORMAT = 1
@@ -82,7 +82,7 @@ def is_device_pod(pod: Pod, settings: Settings) -> bool:
     if any(keys.is_allocation(key, settings.catalogue) for key in pod.annotations):
         return True
     with suppress(InputError):
-        return bool(device_requests(members(pod), settings.catalogue))
+        return bool(device_requests(containers_of(pod), settings.catalogue))
     return True
 
 
@@ -154,7 +154,7 @@ def _without_secrets(item: Object) -> Object:
     return replace(item, metadata=metadata, spec=spec)
 
 
-def _without_env(containers: list[Container] | None) -> list[Container] | None:
+def _without_env(containers: list[ContainerSpec] | None) -> list[ContainerSpec] | None:
     return [replace(container, env=None) for container in containers] if containers else None
 
 

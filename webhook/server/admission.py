@@ -12,7 +12,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 
-from webhook.admission.review import BOTH, Stage, Verdict, review_request
+from webhook.admission.review import BOTH, Stage, review_request
+from webhook.admission.verdict import Verdict
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.server.transport import LARGE_BODY, BodyReader, RefusedBody
@@ -115,7 +116,8 @@ class AdmissionApp:
                 self._decisions(route, finding.rule, "deny").inc()
             self._record(route, "denied", asked, verdict.denial_message)
             return review.refused(asked.uid, warnings, 403, verdict.denial_message)
-        if self.forecaster and verdict.pods and _STAGES[route].validates:
+        # A pod with a foreign name may be sent to no route but /mutate.
+        if self.forecaster and (verdict.foreign or (verdict.pods and _STAGES[route].validates)):
             warnings[:0] = self._forecast(self.forecaster, asked, verdict)
         self._record(route, "patched" if verdict.patch else "allowed", asked, None)
         return review.allowed(asked.uid, warnings, verdict.patch)

@@ -2,11 +2,11 @@
 
 import time
 
-from webhook.admission.review import Verdict
+from webhook.admission.verdict import Verdict
 from webhook.cluster.api import Api
 from webhook.cluster.mirror import Mirror
 from webhook.model.policy import Settings
-from webhook.report.forecast import forecast
+from webhook.report.forecast import forecast, unoffered
 from webhook.server.collectors import WatchCollector
 from webhook.server.role import Role
 from webhook.wire.review import AdmissionRequest
@@ -28,7 +28,9 @@ class ClusterForecaster:
         started = time.monotonic()
         if not self._mirror.current or self._paid_off_at > started + _BURST_SECONDS / _SHARE:
             return None
-        outcome = forecast(self._mirror.chooser, verdict.pods, request.namespace or "", time.time())
+        outcome = unoffered(verdict.foreign, self._mirror.ledger) or forecast(
+            self._mirror.chooser, verdict.pods, request.namespace or "", time.time()
+        )
         self._paid_off_at = max(self._paid_off_at, started) + (time.monotonic() - started) / _SHARE
         return str(outcome) if outcome and (request.dry_run or outcome.outlook != "fits now") else None
 

@@ -17,7 +17,7 @@ from webhook.wire import keys
 from webhook.wire.demands import asked_percent, booked_as, device_policy
 from webhook.wire.lock import awaits_plugin
 from webhook.wire.objects import Pod
-from webhook.wire.requests import Member, Request, device_requests, members
+from webhook.wire.requests import Container, Request, containers_of, device_requests
 from webhook.wire.rows import Cell, read_rows, write_rows
 from webhook.wire.times import read_time, read_unix_time
 
@@ -60,7 +60,7 @@ def _holding(
     chips = [chip for chip in settings.catalogue.chips.values() if chip.keys.allocated in allocation]
     if not chips:
         return None
-    containers = members(pod)
+    containers = containers_of(pod)
     requests: list[Request] = []
     with suppress(InputError):  # The rows say what is held, whatever was asked.
         requests = device_requests(containers, settings.catalogue)
@@ -82,7 +82,7 @@ def _holding(
         namespace=sys.intern(pod.namespace),
         name=pod.name,
         node=sys.intern(node),
-        containers=tuple([sys.intern(member.name) for member in containers]),
+        containers=tuple([sys.intern(container.name) for container in containers]),
         grants=tuple(grants),
         uses=uses_of(grants),
         standing=standing,
@@ -99,12 +99,12 @@ def _holding(
 
 
 def _grants(
-    rows: list[list[Cell]], chip: Chip, containers: list[Member], askers: list[Request]
+    rows: list[list[Cell]], chip: Chip, containers: list[Container], askers: list[Request]
 ) -> list[Grant]:
     filled = [(position, row) for position, row in enumerate(rows) if row]
     if len(filled) == len(askers):
         # Some writers leave out empty rows, so order says more than position.
-        owners = [(request.member, asked_percent(request)) for request in askers]
+        owners = [(request.container, asked_percent(request)) for request in askers]
     elif filled and filled[-1][0] < len(containers):
         owners = [(containers[position], FULL_CORES) for position, _ in filled]
     else:
@@ -113,19 +113,19 @@ def _grants(
         Grant(
             chip.name,
             sys.intern(cell.device),
-            member.position,
+            container.position,
             # With rows that cannot be matched, none is taken for an init container's and freed early.
-            booked_as(member, chip) if len(filled) == len(askers) else "app",
+            booked_as(container, chip) if len(filled) == len(askers) else "app",
             cell.memory,
             cell.cores,
             percent if chip.compute_units else cell.cores,
         )
-        for (member, percent), (_, row) in zip(owners, filled, strict=True)
+        for (container, percent), (_, row) in zip(owners, filled, strict=True)
         for cell in row
     ]
 
 
-def _init_has_ended(pod: Pod, containers: list[Member]) -> bool:
+def _init_has_ended(pod: Pod, containers: list[Container]) -> bool:
     statuses = pod.status and pod.status.init_container_statuses
     if not statuses:
         return False
@@ -134,7 +134,7 @@ def _init_has_ended(pod: Pod, containers: list[Member]) -> bool:
         for status in statuses
         if status.state and status.state.terminated and not status.state.terminated.exit_code
     }
-    return all(member.name in succeeded for member in containers if member.kind == "init")
+    return all(container.name in succeeded for container in containers if container.kind == "init")
 
 
 def _handover(pod: Pod, created: float) -> Handover | None:

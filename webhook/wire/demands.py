@@ -10,7 +10,7 @@ from webhook.model.policy import Settings
 from webhook.wire import keys
 from webhook.wire.objects import Pod
 from webhook.wire.preferences import comma_list, read_device_policy, read_node_policy, read_weights
-from webhook.wire.requests import Member, Request, UnreadableField, device_requests, members
+from webhook.wire.requests import Container, Request, UnreadableField, containers_of, device_requests
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ _MOST_ASKS = 64
 
 def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
     """None for a pod with no device. The pod may have missed admission, so nothing is assumed."""
-    containers = members(pod)
+    containers = containers_of(pod)
     annotations = pod.annotations
     declared = annotations.get(keys.MODE) or None
     asks: dict[str, list[Ask]] = {}
@@ -44,7 +44,7 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
             node_policy == "spread", order, _read_or(read_weights, annotations.get(keys.WEIGHTS), Weights())
         ),
     )
-    names = tuple([member.name for member in containers])
+    names = tuple([container.name for container in containers])
     may_preempt = pod.spec.preemption_policy != "Never"
     return Applicant(pod.uid, pod.namespace, pod.name, demand, names, pod.spec.priority or 0, may_preempt)
 
@@ -54,8 +54,8 @@ def device_policy(annotations: Mapping[str, str], settings: Settings) -> tuple[t
     return _read_or(read_device_policy, annotations.get(keys.DEVICE_POLICY), default)
 
 
-def booked_as(member: Member, chip: Chip) -> Kind:
-    return "app" if chip.compute_units else member.kind
+def booked_as(container: Container, chip: Chip) -> Kind:
+    return "app" if chip.compute_units else container.kind
 
 
 def asked_percent(request: Request) -> int:
@@ -82,9 +82,13 @@ def _ask(request: Request, mode: str | None) -> Ask:
     memory = chip.mebibytes(request.memory or 0)
     if memory and chip.has_modes and mode != HAMI_CORE:
         memory = chip.rounded_memory(memory)
-    member = request.member
+    container = request.container
     return Ask(
-        member.position, booked_as(member, chip), int(request.count or 0), memory, asked_percent(request)
+        container.position,
+        booked_as(container, chip),
+        int(request.count or 0),
+        memory,
+        asked_percent(request),
     )
 
 

@@ -63,9 +63,9 @@ def read_node(node: Node, catalogue: Catalogue, known: NodeInfo | None = None) -
         build = hash((chip.name, fault, *map(_BUILD, devices)))
         inventories[chip.name] = Inventory(chip, devices, fault, source, build)
     labels = {sys.intern(key): sys.intern(value) for key, value in node.labels.items()}
-    return NodeInfo(
-        sys.intern(node.name), inventories, labels, soft, bool(node.spec and node.spec.unschedulable)
-    )
+    offers = frozenset(name for name, amount in allocatable.items() if "/" in name and amount not in ("0", 0))
+    cordoned = bool(node.spec and node.spec.unschedulable)
+    return NodeInfo(sys.intern(node.name), inventories, labels, soft, cordoned, offers)
 
 
 def read_devices(text: str, chip: Chip, soft: bool, offered: bool = True) -> tuple[Device, ...]:

@@ -1,5 +1,7 @@
 """The annotations and labels that are the same for every chip."""
 
+from functools import lru_cache
+
 from webhook.model.catalogue import Catalogue
 
 OPT_OUT = "hami.io/webhook"
@@ -9,6 +11,8 @@ DEVICE_POLICY = "hami.io/gpu-scheduler-policy"
 WEIGHTS = "hami.io/device-scoring-weights"
 OVERWRITE_ENV = "hami.io/overwrite-env"
 OVERWRITE_ENV_CONTAINERS = "hami.io/overwrite-env-containers"
+SP_BLOCK = "sp-block"
+VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"  # An environment variable.
 
 ASSIGNED_NODE = "hami.io/vgpu-node"
 ASSIGNED_TIME = "hami.io/vgpu-time"
@@ -27,6 +31,8 @@ SHARING = "npugate.io/sharing"
 PREEMPTING = "npugate.io/preempting"
 ATTEMPT = "npugate.io/attempt"
 
+WRITTEN_HERE = frozenset((ORIGINAL_REQUEST, ATTEMPT))
+_FOR_ANY_POD = (MODE, NODE_POLICY, DEVICE_POLICY, WEIGHTS, OVERWRITE_ENV, OVERWRITE_ENV_CONTAINERS)
 _ALLOCATION = frozenset(
     (
         ASSIGNED_NODE,
@@ -43,9 +49,19 @@ _ROW_SUFFIXES = (TO_ALLOCATE_SUFFIX, ALLOCATED_SUFFIX)
 
 
 def is_allocation(key: str, catalogue: Catalogue) -> bool:
-    """Whether only a scheduler or a device plugin may write this annotation."""
-    return (
+    """Whether only a scheduler or a device plugin may write this annotation. With no chips, none is ours."""
+    return bool(catalogue.chips) and (
         key in _ALLOCATION
         or key in catalogue.runtime_keys
         or (key.startswith("hami.io/") and key.endswith(_ROW_SUFFIXES))
     )
+
+
+@lru_cache(4)
+def pod_annotations(catalogue: Catalogue) -> frozenset[str]:
+    """The annotations that users write on a device pod."""
+    chips = [chip.keys for chip in catalogue.chips.values()]
+    lists = [
+        key for each in chips for key in (each.use_uuid, each.avoid_uuid, each.use_type, each.avoid_type)
+    ]
+    return frozenset((*_FOR_ANY_POD, *filter(None, lists)))

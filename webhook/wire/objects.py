@@ -13,6 +13,13 @@ class Fields(Struct, rename="camel", omit_defaults=True, gc=False):
     """Null and absent are the same to Kubernetes, so every field is optional."""
 
 
+class Owner(Fields):
+    kind: str | None = None
+    name: str | None = None
+    uid: str | None = None
+    controller: bool | None = None
+
+
 class Metadata(Fields):
     name: str | None = None
     generate_name: str | None = None
@@ -23,6 +30,7 @@ class Metadata(Fields):
     deletion_timestamp: str | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
+    owner_references: list[Owner] | None = None
 
 
 class Object(Fields):
@@ -57,6 +65,10 @@ class Object(Fields):
     def annotations(self) -> Mapping[str, str]:
         return self.meta.annotations or NOTHING
 
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.meta.owner_references or () if owner.controller), None)
+
 
 def version_number(resource_version: str | None) -> int:
     text = resource_version or ""
@@ -78,7 +90,7 @@ class SecurityContext(Fields):
     privileged: bool | None = None
 
 
-class Container(Fields):
+class ContainerSpec(Fields):
     name: str | None = None
     resources: Resources | None = None
     restart_policy: str | None = None
@@ -95,8 +107,8 @@ class SpreadConstraint(Fields):
 
 
 class PodSpec(Fields):
-    init_containers: list[Container] | None = None
-    containers: list[Container] | None = None
+    init_containers: list[ContainerSpec] | None = None
+    containers: list[ContainerSpec] | None = None
     node_name: str | None = None
     node_selector: dict[str, str] | None = None
     scheduler_name: str | None = None

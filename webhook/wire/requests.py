@@ -1,5 +1,7 @@
 """The device amounts that a pod's containers name, exactly as written."""
 
+from contextlib import suppress
+
 from msgspec import Struct
 
 from webhook.model.catalogue import Catalogue, Chip, Dimension
@@ -7,26 +9,35 @@ from webhook.model.demand import Kind
 from webhook.model.errors import InputError
 from webhook.model.findings import Path, field_name
 from webhook.model.quantity import Amount, parse_quantity
-from webhook.wire.objects import NOTHING, Container, Pod
+from webhook.wire.objects import NOTHING, ContainerSpec, Pod, Resources
 
 
-class Member(Struct, gc=False):
+class Container(Struct, gc=False):
     """A container with its place in the pod."""
 
-    container: Container
+    spec: ContainerSpec
     position: int
     kind: Kind
     path: Path
 
     @property
     def name(self) -> str:
-        return self.container.name or ""
+        return self.spec.name or ""
+
+    def amount(self, resource: str) -> Amount:
+        """The limit, else the request, else 0. What cannot be read is 0 too: the API server refuses it."""
+        resources = self.spec.resources or Resources()
+        with suppress(InputError):
+            return parse_quantity(
+                {**(resources.requests or NOTHING), **(resources.limits or NOTHING)}.get(resource)
+            )
+        return 0
 
 
 class Request(Struct, gc=False):
     """One container's amounts of one chip: the limit, else the request, else None."""
 
-    member: Member
+    container: Container
     chip: Chip
     count: Amount | None = None
     memory: Amount | None = None
@@ -41,7 +52,17 @@ class Request(Struct, gc=False):
         return [(dimension, amount) for dimension, amount in named if amount is not None]
 
     def path(self, dimension: Dimension) -> Path:
-        return (*self.member.path, "resources", "limits", self.chip.resource(dimension))
+        return (*self.container.path, "resources", "limits", self.chip.resource(dimension))
+
+    def differing_request(self, dimension: Dimension) -> Amount | None:
+        """The amount under `requests`, where it is not the one under `limits`."""
+        resources, resource = self.container.spec.resources, self.chip.resource(dimension)
+        if resources is None or not resources.requests or resource not in resources.requests:
+            return None
+        if resources.limits and resources.limits.get(resource) == resources.requests[resource]:
+            return None
+        requested = parse_quantity(resources.requests[resource])
+        return None if requested == getattr(self, dimension) else requested
 
 
 class UnreadableField(InputError):
@@ -51,9 +72,13 @@ class UnreadableField(InputError):
         self.cause = cause
 
 
-def members(pod: Pod) -> list[Member]:
+def looks_like_npu(resource: str) -> bool:
+    return resource.lower().startswith(("huawei.com/ascend", "huawei.com/npu"))
+
+
+def containers_of(pod: Pod) -> list[Container]:
     found = [
-        Member(
+        Container(
             init,
             index,
             "sidecar" if init.restart_policy == "Always" else "init",
@@ -62,16 +87,16 @@ def members(pod: Pod) -> list[Member]:
         for index, init in enumerate(pod.spec.init_containers or ())
     ]
     for index, app in enumerate(pod.spec.containers or ()):
-        found.append(Member(app, len(found), "app", ("spec", "containers", index)))
+        found.append(Container(app, len(found), "app", ("spec", "containers", index)))
     return found
 
 
-def device_requests(containers: list[Member], catalogue: Catalogue) -> list[Request]:
+def device_requests(containers: list[Container], catalogue: Catalogue) -> list[Request]:
     """A count of 0 with no memory or cores is no request."""
     found: list[Request] = []
     known = catalogue.resources
-    for member in containers:
-        resources = member.container.resources
+    for container in containers:
+        resources = container.spec.resources
         if resources is None:
             continue
         by_chip: dict[str, Request] = {}
@@ -81,11 +106,11 @@ def device_requests(containers: list[Member], catalogue: Catalogue) -> list[Requ
                     continue
                 chip, dimension = known[name]
                 if chip.name not in by_chip:
-                    by_chip[chip.name] = Request(member, chip)
+                    by_chip[chip.name] = Request(container, chip)
                 try:
                     setattr(by_chip[chip.name], dimension, parse_quantity(quantity))
                 except InputError as error:
-                    raise UnreadableField((*member.path, "resources", section, name), str(error)) from None
+                    raise UnreadableField((*container.path, "resources", section, name), str(error)) from None
         for chip_name in sorted(by_chip):
             request = by_chip[chip_name]
             if request.count or request.memory or request.cores:

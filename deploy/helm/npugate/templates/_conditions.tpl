@@ -18,7 +18,7 @@ a failed webhook, so every field is optional and no regular expression eats into
 
 {{/* Takes the catalogue. The API server has already rewritten every form of zero to "0". */}}
 {{- define "npugate.cel.devicePod" -}}
-{{- $test := printf "name.contains(\"/\") && amounts[name] != \"0\" && name in %s" (include "npugate.cel.list" .resources) }}
+{{- $test := printf "name.contains(\"/\") && amounts[name] != \"0\" && name in %s" (include "npugate.cel.list" (concat .resources .aliases)) }}
 {{- include "npugate.cel.anyResource" $test }}
 {{- end }}
 
@@ -26,7 +26,17 @@ a failed webhook, so every field is optional and no regular expression eats into
 {{- define "npugate.cel.nearMiss" -}}
 "hami.io/overwrite-env" in object.metadata.?annotations.orValue({}) ||
 "hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||
-{{ include "npugate.cel.anyResource" "name.lowerAscii().startsWith(\"huawei.com/ascend\")" }}
+{{ include "npugate.cel.anyResource" "[\"huawei.com/ascend\", \"huawei.com/npu\"].exists(start, name.lowerAscii().startsWith(start))" }}
+{{- end }}
+
+{{/* An update that undoes a mutation. Kubernetes would refuse each of these, so no valid update is held up. */}}
+{{- define "npugate.cel.undoesMutation" -}}
+object.spec.?schedulerName != oldObject.spec.?schedulerName ||
+oldObject.spec.?nodeSelector.orValue({}).exists(key, !(key in object.spec.?nodeSelector.orValue({}))) ||
+(object.metadata.?annotations[?"huawei.com/vnpu-mode"].orValue("-") == "" &&
+  oldObject.metadata.?annotations[?"huawei.com/vnpu-mode"].orValue("") != "") ||
+[[object, oldObject].map(pod, [pod.spec.?initContainers.orValue([]), pod.spec.?containers.orValue([])].map(containers,
+  containers == null ? [] : containers.map(c, [c.?resources.orValue({}), c.?env.orValue([])])))].exists(pods, pods[0] != pods[1])
 {{- end }}
 
 {{/* The allocation annotations that have fixed names, as JSON. Takes the catalogue. */}}

@@ -59,7 +59,7 @@
 {{- compact $configs | first | required "the device config has no vnpus or amd section: give HAMi's device-config.yaml, or the ConfigMap that holds it" }}
 {{- end }}
 
-{{/* What Kubernetes must be told of the catalogue, as YAML: resources, chips (Ascend's) and overwriteEnv. */}}
+{{/* What Kubernetes must be told of the catalogue, as YAML: resources, aliases, chips (Ascend's) and overwriteEnv. */}}
 {{- define "npugate.catalogue" -}}
 {{- $config := include "npugate.deviceConfig" . | fromYaml }}
 {{- with $config.Error }}
@@ -87,17 +87,20 @@
     {{- $overwriteEnv = or $overwriteEnv (eq (toString .overwriteEnv) "true") }}
   {{- end }}
 {{- end }}
-{{- if has "amd" $vendors }}
-  {{- if not (kindIs "map" $config.amd) }}
-    {{- fail "amd.enabled is true, but the device config has no amd section: add the one in the chart's files/device-config.yaml" }}
+{{- range without $vendors "ascend" }}
+  {{- $section := get $config . }}
+  {{- if not (kindIs "map" $section) }}
+    {{- fail (printf "the vendor %s is on, but the device config has no %s section: see the chart's files/device-config.yaml" . .) }}
   {{- end }}
-  {{- $resources = concat $resources (list $config.amd.resourceCountName $config.amd.resourceMemoryName $config.amd.resourceCoreName) }}
+  {{- $resources = concat $resources (list $section.resourceCountName $section.resourceMemoryName $section.resourceCoreName) }}
 {{- end }}
 {{- $resources = compact $resources | uniq }}
-{{- if not $resources }}
+{{- if and (not $vendors) .Values.scheduler.enabled }}
+  {{- fail "policy.vendors is empty, which leaves nothing to schedule: set scheduler.enabled=false" }}
+{{- else if and $vendors (not $resources) }}
   {{- fail (printf "the device config has no chip of these vendors: %s" (join ", " $vendors)) }}
 {{- end }}
-{{- toYaml (dict "resources" $resources "chips" $chips "overwriteEnv" $overwriteEnv) }}
+{{- toYaml (dict "resources" $resources "aliases" (keys (.Values.policy.aliases | default dict) | sortAlpha) "chips" $chips "overwriteEnv" $overwriteEnv) }}
 {{- end }}
 
 {{- define "npugate.kubeSchedulerConfig" -}}

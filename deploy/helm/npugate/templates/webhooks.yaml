@@ -1,4 +1,4 @@
-{{- /* What all six webhooks share. Takes (list $ CA-BUNDLE PATH). */}}
+{{- /* What all the webhooks share. Takes (list $ CA-BUNDLE PATH). */}}
 {{- define "npugate.webhook" -}}
 admissionReviewVersions: [v1]
 sideEffects: None
@@ -42,6 +42,7 @@ kind: MutatingWebhookConfiguration
 metadata:
   {{- include "npugate.webhookMetadata" . | nindent 2 }}
 webhooks:
+  {{- if $catalogue.resources }}
   - name: allocations.mutate.npugate.io
     {{- include "npugate.webhook" (list . $ca "/mutate/allocations") | nindent 4 }}
     {{- include "npugate.podCreates" . | nindent 4 }}
@@ -51,6 +52,7 @@ webhooks:
       - name: carries-an-allocation
         expression: |-
           {{- include "npugate.cel.carriesAllocation" $allocationKeys | nindent 10 }}
+  {{- end }}
   - name: devices.mutate.npugate.io
     {{- include "npugate.webhook" (list . $ca "/mutate") | nindent 4 }}
     {{- include "npugate.podCreates" . | nindent 4 }}
@@ -77,6 +79,24 @@ webhooks:
         expression: |-
           {{- include "npugate.cel.nearMiss" . | nindent 10 }}
       {{- end }}
+  - name: reapply.mutate.npugate.io
+    {{- include "npugate.webhook" (list . $ca "/mutate") | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE], scope: Namespaced}
+    {{- include "npugate.optOut" . | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchConditions:
+      {{- if not $catalogue.overwriteEnv }}
+      - name: was-mutated
+        expression: |-
+          "hami.io/overwrite-env" in oldObject.metadata.?annotations.orValue({}) ||
+          "hami.io/overwrite-env-containers" in oldObject.metadata.?annotations.orValue({}) ||
+          {{- replace "object." "oldObject." $devicePod | nindent 10 }}
+      {{- end }}
+      - name: undoes-a-mutation
+        expression: |-
+          {{- include "npugate.cel.undoesMutation" . | nindent 10 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -93,6 +113,7 @@ webhooks:
       - name: asks-for-a-device
         expression: |-
           {{- $devicePod | nindent 10 }}
+  {{- if $catalogue.resources }}
   - name: allocations.validate.npugate.io
     {{- include "npugate.webhook" (list . $ca "/validate/allocations") | nindent 4 }}
     {{- include "npugate.podCreates" . | nindent 4 }}
@@ -113,6 +134,7 @@ webhooks:
             (request.kind.kind == "Binding" && "huawei.com/vnpu-mode" in object.metadata.?annotations.orValue({})) ||
             {{- include "npugate.cel.carriesAllocation" $allocationKeys | nindent 12 }}
           )
+  {{- end }}
   {{- with .Values.admission.workloadGroups }}
   - name: workloads.validate.npugate.io
     {{- include "npugate.webhook" (list $ $ca "/validate") | nindent 4 }}
@@ -122,17 +144,21 @@ webhooks:
         resources: ["*"]
         operations: [CREATE, UPDATE]
         scope: Namespaced
+      - {apiGroups: [""], apiVersions: [v1], resources: [resourcequotas], operations: [CREATE, UPDATE], scope: Namespaced}
     {{- include "npugate.optOut" $ | nindent 4 }}
     failurePolicy: Ignore
     timeoutSeconds: 3
     matchConditions:
       {{- if has "*" . }}
-      - name: apps-batch-or-custom
+      - name: quota-apps-batch-or-custom
         expression: |-
-          request.resource.group in ["apps", "batch"] ||
+          request.resource.resource == "resourcequotas" || request.resource.group in ["apps", "batch"] ||
           (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io"))
       {{- end }}
       - name: new-or-changed-spec
         expression: |-
-          has(object.spec) && (request.operation == "CREATE" || object.?spec != oldObject.?spec)
+          has(object.spec) && (request.operation == "CREATE" || object.?spec != oldObject.?spec ||
+            [object, oldObject].exists(side, side.metadata.?annotations.orValue({}).exists(key,
+              ["sp-block", "huawei.com/", "hami.io/", "amd.com/", "npugate.io/"].exists(start, key.startsWith(start)) &&
+              object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])))
   {{- end }}

@@ -1,0 +1,51 @@
+from collections.abc import Container, Mapping
+
+from webhook.admission import mindcluster
+from webhook.admission.rule import Findings, Rule
+from webhook.admission.subject import Job, Subject
+from webhook.model.findings import Finding, Path, field_name
+from webhook.wire import keys
+
+
+def check(job: Job) -> Findings:
+    for subject in job.subjects:
+        for_pods = keys.pod_annotations(subject.settings.catalogue) if subject.requests else frozenset()
+        known = for_pods | mindcluster.JOB_ANNOTATIONS if subject.foreign else for_pods
+        yield from _in_wrong_map(subject, subject.pod.labels, subject.annotations, known, None)
+        for holder in subject.pod_set.outer if subject.pod_set else ():
+            annotations = holder["annotations"].mapping
+            yield from _in_wrong_map(subject, holder["labels"].mapping, annotations, known, holder.path)
+            for key in sorted(for_pods.intersection(annotations).difference(subject.written_annotations)):
+                problem = f"{key} is set under {field_name(holder.path)}, which its pods never see"
+                yield Finding((*holder.path, "annotations", key), problem, f"move it to {_home(subject)}")
+
+
+def _in_wrong_map(
+    subject: Subject,
+    labels: Mapping[str, object],
+    annotations: Mapping[str, object],
+    known: Container[str],
+    holder: Path | None,
+) -> Findings:
+    def place(section: str, key: str) -> Path:
+        return (*holder, section, key) if holder else subject.locate(("metadata", section, key))
+
+    for key in labels:
+        if key in known and key not in subject.written_annotations and not (holder and key in annotations):
+            problem = f"{key} is a label, where nothing reads it"
+            yield Finding(place("labels", key), problem, f"move it to {_home(subject)}")
+    if annotations.get(keys.OPT_OUT) == "ignore":
+        problem = f"{keys.OPT_OUT} is an annotation, where nothing reads it"
+        yield Finding(place("annotations", keys.OPT_OUT), problem, "make it a label")
+
+
+def _home(subject: Subject) -> str:
+    return field_name(subject.locate(("metadata", "annotations")))
+
+
+RULE = Rule(
+    "misplaced-annotation",
+    "warn",
+    "An annotation written as a label, or on a workload that does not hand it down to its pods",
+    job=check,
+)

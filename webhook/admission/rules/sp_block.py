@@ -1,0 +1,58 @@
+from webhook.admission.mindcluster import SUPER_POD_NODES, HuaweiJob, read_job
+from webhook.admission.rule import Findings, Rule
+from webhook.admission.subject import Job
+from webhook.model.findings import Finding
+from webhook.model.text import either, quoted, whole_number
+from webhook.wire.keys import SP_BLOCK
+
+_MOST_SUGGESTIONS = 4
+
+
+def check(job: Job) -> Findings:
+    statement = job.statement
+    if not statement or not statement.hardware.blocks:
+        return
+    judged = read_job(statement, job.tasks(), job.workload, job.pod_sets)
+    written = statement.annotations.get(SP_BLOCK)
+    block = whole_number(written.value) if written else judged.total
+    path, node = written.path if written else statement.path, statement.hardware.node
+    if written and not block:
+        problem = f"{SP_BLOCK} is {quoted(written.value)}, which is no whole number above 0"
+        fix = f'give the dies of one block, such as "{2 * node}"'
+        yield Finding(path, problem, fix, doubtful=statement.doubtful)
+    elif not block or any(task.count not in judged.counts for task in judged.tasks):
+        return  # The counts must be mended first, and that may mend the block.
+    elif written and (fault := _fault(judged, block)):
+        alone = judged.may_run_apart and all(task.count == block for task in judged.tasks)
+        # For these SuperPods Huawei ships a sample with one chip in a block of 8, which its source refuses.
+        as_shipped = statement.hardware.blocks == "any" and block <= node and (judged.pods or 1) == 1
+        problem, fix = f"{SP_BLOCK} is {block}, {fault}", f"use {either(_right_blocks(judged))}"
+        yield Finding(path, problem, fix, doubtful=statement.doubtful or alone or as_shipped)
+    elif block > SUPER_POD_NODES * node:
+        problem = f"a block of {block} dies takes {block // node} nodes, and a SuperPod has {SUPER_POD_NODES}"
+        fix = f"set a smaller {SP_BLOCK}, unless your scheduler's super-pod-size is larger"
+        yield Finding(path, problem, fix, doubtful=True)
+
+
+def _fault(job: HuaweiJob, block: int) -> str | None:
+    hardware, count = job.statement.hardware, job.tasks[0].count
+    if job.pods == 1 or (job.pods is None and (count != hardware.node or block == count)):
+        return None if block == count else f"but for a pod that runs alone it must be the pod's {count}"
+    if block % hardware.node and not (hardware.blocks == "any" and block < hardware.node):
+        return f"but it counts dies, and must be a multiple of a node's {hardware.node}"
+    if job.total and job.total % block:
+        return f"which does not divide the job's {job.total} dies"
+    return None
+
+
+def _right_blocks(job: HuaweiJob) -> list[int]:
+    node, count = job.statement.hardware.node, job.tasks[0].count
+    if job.pods == 1 or count != node:
+        return [int(count)]
+    sizes = range(node, SUPER_POD_NODES * node + 1, node)
+    return [size for size in sizes if (job.total or 0) % size == 0][:_MOST_SUGGESTIONS]
+
+
+RULE = Rule(
+    "sp-block", "deny", "An [`sp-block`](huawei.md#sp-block) that Huawei's scheduler refuses", job=check
+)

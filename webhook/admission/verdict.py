@@ -1,0 +1,70 @@
+"""What admission decides, and how the rules' findings become that."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from webhook.admission.editor import Operation
+from webhook.admission.rules import RULES
+from webhook.model.findings import Finding
+from webhook.model.policy import Policy
+from webhook.wire.objects import Pod
+
+Checks = list[tuple[str, Callable[..., Iterable[Finding]]]]
+
+_MOST_FAULTS_LISTED = 100
+
+
+class Verdict(Struct):
+    denials: list[Finding] = []
+    warnings: list[Finding] = []
+    patch: list[Operation] = []
+    # The device pods that npugate would schedule, as admitted, each with its number of replicas.
+    pods: list[tuple[Pod, int]] = []
+    # The device resources asked for that are not in the catalogue.
+    foreign: list[str] = []
+
+    @property
+    def allowed(self) -> bool:
+        return not self.denials
+
+    @property
+    def denial_message(self) -> str:
+        faults = [
+            f"{fault.message} ({fault.rule}, at {fault.field})"
+            for fault in self.denials[:_MOST_FAULTS_LISTED]
+        ]
+        if len(self.denials) == 1:
+            return faults[0]
+        if len(self.denials) > len(faults):
+            faults.append(f"and {len(self.denials) - len(faults)} more; npugate check lists them all")
+        return "\n- ".join([f"{len(self.denials)} faults:", *faults])
+
+
+def verdict_on(findings: list[Finding], policy: Policy, namespace: str) -> Verdict:
+    verdict = Verdict()
+    # Pod templates that share an annotation give the same finding about it.
+    for finding in {(each.rule, each.path, each.message): each for each in findings}.values():
+        action = policy.action(finding.rule, namespace) or RULES[finding.rule].default
+        if action != "off":
+            (verdict.denials if action == "deny" and not finding.doubtful else verdict.warnings).append(
+                finding
+            )
+    if verdict.denials:
+        verdict.warnings = [each for each in verdict.warnings if not RULES[each.rule].tells_of_change]
+    return verdict
+
+
+def checks_of(what: str) -> Checks:
+    """Every rule's check of a request, pod, job, manifest or write."""
+    return [(rule.name, check) for rule in RULES.values() if (check := getattr(rule, what))]
+
+
+def run(checks: Checks, *judged: Any) -> list[Finding]:
+    findings = []
+    for name, check in checks:
+        for finding in check(*judged):
+            finding.rule = name
+            findings.append(finding)
+    return findings

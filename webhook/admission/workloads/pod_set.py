@@ -1,0 +1,115 @@
+"""Pods that a workload makes alike."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from webhook.admission.workloads.field import Field
+from webhook.model.findings import Path
+from webhook.model.text import printable
+from webhook.wire.objects import Pod, PodSpec
+from webhook.wire.requests import UnreadableField
+
+
+class PodSet(Struct, kw_only=True):
+    spec: Field  # The pod spec, or what holds a bare block of resources.
+    containers: list[Field]
+    init_containers: list[Field] = []
+    # What holds the annotations and labels that reach the pods. A later one wins.
+    metadata: list[Field] = []
+    # What holds those that do not.
+    outer: list[Field] = []
+    scheduler: str = ""  # Handed down to a pod that names none.
+    role: str = ""
+    job: Path = ()  # Sets with the same one run together.
+    size: int = 1  # Its pods in one job.
+    copies: int = 1  # How many such jobs there are.
+    bare: str = ""  # The key of the resources, where the rest of the pod is up to its operator.
+
+    @property
+    def path(self) -> Path:
+        return self.spec.path
+
+    @property
+    def count(self) -> int:
+        return self.size * self.copies
+
+    @property
+    def annotations(self) -> dict[str, Any]:
+        return self._merged("annotations")
+
+    @property
+    def identity(self) -> bytes:
+        """Changes with the pods that it makes, but not with a replica count or a finalizer beside them."""
+        spec = self._pod_spec()
+        if len(self.path) == 1 or self.path[-1] != "spec":
+            spec = {key: spec.get(key) for key in PodSpec.__struct_encode_fields__}
+        return msgspec.json.encode([spec, self.annotations, self._merged("labels")], order="sorted")
+
+    def resource_names(self) -> list[str]:
+        blocks = (each[self.bare or "resources"] for each in (*self.containers, *self.init_containers))
+        return [name for block in blocks for key in ("limits", "requests") for name in block[key].mapping]
+
+    def pod(self) -> Pod:
+        metadata = {"annotations": self.annotations, "labels": self._merged("labels")}
+        try:
+            pod = read_pod({"metadata": metadata, "spec": self._pod_spec()})
+        except UnreadableField as error:
+            raise UnreadableField(self.path, error.cause) from None
+        pod.spec.scheduler_name = pod.spec.scheduler_name or self.scheduler or None
+        return pod
+
+    def locate(self, path: Path) -> Path:
+        """Where a field of the pod stands in the workload."""
+        match path:
+            case ("metadata", str(section), *rest):
+                holders = [each for each in self.metadata if rest and rest[0] in each[section].mapping]
+                return (*(holders or self.metadata or [self.spec])[-1].path, section, *rest)
+            case ("spec", "containers", int(index), "resources", *rest) if self.bare:
+                return (*self.containers[index].path, self.bare, *rest)
+            case ("spec", "containers", int(index), *rest):
+                return (*self.containers[index].path, *rest)
+        return (*self.path, *path[1:])
+
+    def _merged(self, section: str) -> dict[str, Any]:
+        return {key: value for holder in self.metadata for key, value in holder[section].mapping.items()}
+
+    def _pod_spec(self) -> dict[str, Any]:
+        if self.bare:
+            return {"containers": [{"resources": self.spec[self.bare].value}]}
+        return {**self.spec.mapping, "containers": [container.value for container in self.containers]}
+
+
+def from_spec(spec: Field, **fields: Any) -> PodSet:
+    apps, inits = spec["containers"].objects(), spec["initContainers"].objects()
+    return PodSet(spec=spec, containers=apps, init_containers=inits, **fields)
+
+
+def from_template(template: Field, **fields: Any) -> PodSet:
+    return from_spec(template["spec"], metadata=[template["metadata"]], **fields)
+
+
+def read_pod(manifest: dict[str, Any]) -> Pod:
+    """A pod from plain values, which it shares nothing with."""
+    metadata, spec = manifest.get("metadata"), manifest.get("spec")
+    plain = {
+        "metadata": _with_blank_values(metadata, "labels", "annotations"),
+        "spec": _with_blank_values(spec, "nodeSelector"),
+    }
+    try:
+        return msgspec.json.decode(msgspec.json.encode(plain), type=Pod)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        fix = "; put the value in quotes" if "Expected `str" in str(error) else ""
+        raise UnreadableField((), printable(f"not a valid pod: {error}{fix}")) from None
+
+
+def _with_blank_values(section: Any, *maps: str) -> Any:
+    """The API server reads a null in a map of strings as the empty string."""
+    if not isinstance(section, dict):
+        return section
+    return section | {
+        name: {key: "" if value is None else value for key, value in section[name].items()}
+        for name in maps
+        if isinstance(section.get(name), dict)
+    }

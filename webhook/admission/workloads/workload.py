@@ -1,0 +1,88 @@
+"""A manifest, with every set of pods that it would make."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from webhook.admission.workloads.field import Field
+from webhook.admission.workloads.kinds import ASCEND_JOB, READERS, VOLCANO_JOB
+from webhook.admission.workloads.pod_set import PodSet
+from webhook.admission.workloads.shapes import search
+from webhook.model.findings import Path
+from webhook.model.policy import Settings
+from webhook.wire.requests import UnreadableField, looks_like_npu
+
+# A review of more would take seconds, and hundreds of megabytes.
+MOST_CONTAINERS = 1000
+
+
+def too_many_containers() -> UnreadableField:
+    return UnreadableField(("spec",), f"has more than {MOST_CONTAINERS} containers; split it")
+
+
+def kind_of(manifest: dict[str, Any]) -> tuple[str, str]:
+    """The API group and the kind."""
+    return str(manifest.get("apiVersion") or "").rpartition("/")[0], str(manifest.get("kind") or "Pod")
+
+
+class Workload:
+    def __init__(self, manifest: Field, pod_sets: list[PodSet], sized: bool, settings: Settings) -> None:
+        self.kind = kind_of(manifest.value)
+        self.manifest = manifest
+        self.pod_sets = pod_sets
+        self.sized = sized  # Whether its counts are its jobs' whole sizes.
+        self.settings = settings
+
+    @property
+    def one_group(self) -> bool:
+        """Whether its controller always hands all its pods to Volcano as one group."""
+        return self.kind in (VOLCANO_JOB, ASCEND_JOB)
+
+    @property
+    def min_available(self) -> int | None:
+        """How many of its pods Volcano must start together, if it says; 0 if it does so in another way."""
+        spec = self.manifest["spec"]
+        policy = spec["runPolicy"]["schedulingPolicy"]
+        if policy["minResources"].mapping or any(
+            "minAvailable" in task.mapping for task in spec["tasks"].objects()
+        ):
+            return spec["minAvailable"].count(0)
+        return spec["minAvailable"].count(0) or policy["minAvailable"].count(0) or None
+
+    @cached_property
+    def device_sets(self) -> list[PodSet]:
+        """Something that only looks like a pod, and has no devices, must not fail for its odd fields."""
+        found = [pod_set for pod_set in self.pod_sets if self.device_names(pod_set.resource_names())]
+        if sum(len(each.containers) + len(each.init_containers) for each in found) > MOST_CONTAINERS:
+            raise too_many_containers()
+        return found
+
+    def device_names(self, names: Iterable[str]) -> list[str]:
+        known, aliases = self.settings.catalogue.resources, self.settings.aliases.resources
+        return [name for name in names if name in known or name in aliases or looks_like_npu(name)]
+
+    def jobs(self) -> list[tuple[list[PodSet], list[PodSet]]]:
+        """The pod sets of each job that has devices: all of them, and those with the devices."""
+        jobs: dict[Path, tuple[list[PodSet], list[PodSet]]] = {}
+        for pod_set in self.device_sets:
+            jobs.setdefault(pod_set.job, ([], []))[1].append(pod_set)
+        for pod_set in self.pod_sets:
+            if pod_set.job in jobs:
+                jobs[pod_set.job][0].append(pod_set)
+        return list(jobs.values())
+
+
+def read_workload(manifest: dict[str, Any], settings: Settings) -> Workload:
+    root, kind = Field(manifest), kind_of(manifest)
+    read = READERS.get(kind)
+    known = [each for each in read(root) if each.containers or each.init_containers] if read else []
+    for pod_set in known:
+        if root["metadata"] not in pod_set.metadata:
+            pod_set.outer = [root["metadata"], *pod_set.outer]
+    scheduler = "volcano" if kind[0] == VOLCANO_JOB[0] else ""
+    others = list(search(root["spec"], root, {pod_set.path for pod_set in known}, scheduler))
+    for pod_set in others if known else ():
+        pod_set.job = pod_set.path
+    # A ReplicaSet in a rollout, or a LeaderWorkerSet's StatefulSet, is only a part of its job.
+    is_part = any(owner["controller"].value for owner in root["metadata"]["ownerReferences"].objects())
+    return Workload(root, known + others, bool(known) and kind[1] != "DaemonSet" and not is_part, settings)
