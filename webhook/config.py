@@ -43,14 +43,17 @@ def load_settings(policy_path: str | None = None, device_config_path: str | None
 
 def read_file(path: str, limit: int) -> bytes:
     """The path `-` is standard input."""
+    data = bytearray()
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(limit + 1)
+            # In pieces, since a read reserves all that it asks for.
+            while len(data) <= limit and (piece := file.read(2**20)):
+                data += piece
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
     if len(data) > limit:
         raise InputError(f"is larger than {limit // 2**20} MiB; check the path, or split the file")
-    return data
+    return bytes(data)
 
 
 @contextmanager
