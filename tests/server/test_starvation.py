@@ -13,7 +13,7 @@ import pytest
 from tests.faults.run import resident_mebibytes
 from tests.offline import C910, review_body
 from tests.sandbox import Client, manifests
-from tests.server.test_admission_server import serving
+from tests.server.serving import serving
 
 LIMIT = 7 * 2**20
 DEADLINE = 90
