@@ -1,15 +1,19 @@
 """HTTP serving with bounds on size and time, so that no client can starve the others."""
 
 import asyncio
+import math
 import socket
 import ssl
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from typing import Any, NamedTuple, cast
 
+import httptools
 import uvicorn
 from starlette.requests import Request
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from webhook.model.errors import InputError
@@ -21,11 +25,17 @@ _BODY_SECONDS = 10
 # An early answer would be lost if the connection closed under a client that is still sending.
 _LINGER_SECONDS = 5
 _LONGEST_HEADERS = 64 * 2**10
+_HEADERS_TOO_LONG = (
+    b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\r\nThe request's headers are too long."
+)
+_SWEEP_SECONDS = 0.5
 _FINISH_SECONDS = 25
 # Bodies past this size share one budget; smaller ones, which is nearly all, never wait for them.
 LARGE_BODY = 256 * 2**10
 # Marks the scope of a request that is here in full, as most are, so that reading it needs no timer.
 _ARRIVED = "npugate.arrived"
+
+_Ends = tuple[object, object]  # The client's address and ours, as in an ASGI scope.
 
 
 class Address(NamedTuple):
@@ -75,68 +85,64 @@ class BodyReader:
             self._budget += drawn
 
 
-class _BoundedHeaders(HttpToolsProtocol):
-    """uvicorn itself would wait for headers, trailers or a refused body for ever, however long they grew."""
+class _Connection(asyncio.Protocol):
+    """Passes a connection on to uvicorn, which has no setting that bounds headers or a refused body.
 
-    _cutoff: asyncio.TimerHandle | None = None
-    _header_bytes = 0  # Since the request last got further, so trailers count too.
-    _in_headers = True
+    A second parser tells how far each request has got, so uvicorn is used only as an asyncio protocol.
+    """
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+    def __init__(self, peers: dict[_Ends, "_Connection"], **for_uvicorn: Any) -> None:
+        self._peers = peers
+        self._http: asyncio.Protocol = HttpToolsProtocol(**for_uvicorn)
+        self._header_bytes = 0  # Since the request last got further, so trailers count too.
+        self.in_body = False
         # Go dials ahead of need, and may leave a new connection idle as long as a used one.
-        self._await_next_request()
+        self.deadline = time.monotonic() + _KEEP_ALIVE_SECONDS
+
+    def close_within(self, seconds: float) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + seconds)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._parser = httptools.HttpRequestParser(self)
+        client, server = (transport.get_extra_info(end) for end in ("peername", "sockname"))
+        self._ends = (client and client[:2], server and server[:2])
+        self._peers[self._ends] = self
+        self._http.connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._peers.get(self._ends) is self:
+            del self._peers[self._ends]
+        del self._parser  # It refers back to us.
+        self._http.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()
 
     def data_received(self, data: bytes) -> None:
         self._header_bytes += len(data)
-        super().data_received(data)
-        if self._header_bytes > _LONGEST_HEADERS:
-            self.send_400_response("The request's headers are too long.")
-        elif self._header_bytes and self._in_headers and self._cutoff is None:
-            self._cutoff = self.loop.call_later(_HEADER_SECONDS, self.transport.close)
+        with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):  # uvicorn answers these.
+            self._parser.feed_data(data)
+        self._http.data_received(data)
+        if self._header_bytes > _LONGEST_HEADERS and not self.transport.is_closing():
+            self.transport.write(_HEADERS_TOO_LONG)
+            self.transport.close()
+        elif self._header_bytes and not self.in_body:
+            self.close_within(_HEADER_SECONDS)
 
     def on_headers_complete(self) -> None:
-        self._in_headers, self._header_bytes = False, 0
-        self._stop_cutoff()
-        super().on_headers_complete()
+        self.in_body, self._header_bytes, self.deadline = True, 0, math.inf
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
-        super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._in_headers, self._header_bytes = True, 0
-        self.scope[_ARRIVED] = True  # type: ignore[literal-required]
-        self._stop_cutoff()
-        if self.cycle and self.cycle.response_complete:
-            self._await_next_request()
-        super().on_message_complete()
-
-    def on_response_complete(self) -> None:
-        super().on_response_complete()
-        if not self._in_headers and self._cutoff is None:
-            self._cutoff = self.loop.call_later(_LINGER_SECONDS, self.transport.close)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_cutoff()
-        self._unset_keepalive_if_required()
-        super().connection_lost(exc)
-
-    def shutdown(self) -> None:
-        super().shutdown()
-        if self.transport.is_closing():
-            # Closing TLS waits for the peer's goodbye, which an idle client may never send.
-            self.loop.call_later(1, self.transport.abort)
-
-    def _await_next_request(self) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(
-            _KEEP_ALIVE_SECONDS, self.timeout_keep_alive_handler
-        )
-
-    def _stop_cutoff(self) -> None:
-        if self._cutoff is not None:
-            self._cutoff.cancel()
-            self._cutoff = None
+        self.in_body, self._header_bytes = False, 0
+        if self.deadline < math.inf:  # Answered already, and uvicorn times idleness only from an answer.
+            self.deadline = time.monotonic() + _KEEP_ALIVE_SECONDS
 
 
 class Listener(uvicorn.Server):
@@ -145,10 +151,13 @@ class Listener(uvicorn.Server):
     def __init__(
         self, app: ASGIApp, address: Address, tls: ssl.SSLContext | None = None, drain: float = 0
     ) -> None:
+        self._app = app
+        self._peers: dict[_Ends, _Connection] = {}
         super().__init__(
             uvicorn.Config(
-                app,
-                http=_BoundedHeaders,
+                self._answer,
+                interface="asgi3",
+                http=partial(_Connection, self._peers),  # type: ignore[arg-type]
                 ws="none",
                 lifespan="off",
                 log_config=None,
@@ -166,7 +175,31 @@ class Listener(uvicorn.Server):
         self.address = Address(address.host, self._socket.getsockname()[1])
 
     async def listen(self) -> None:
-        await self.serve([self._socket])
+        async with asyncio.TaskGroup() as tasks:
+            sweeping = tasks.create_task(self._sweep())
+            await self.serve([self._socket])
+            sweeping.cancel()
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = self._peers.get((scope["client"], scope["server"]))
+        if connection and not connection.in_body:
+            scope[_ARRIVED] = True
+        await self._app(scope, receive, send)
+        if connection and connection.in_body:
+            connection.close_within(_LINGER_SECONDS)
+
+    async def _sweep(self) -> None:
+        """One timer for all connections, so that a request pays for none."""
+        while True:
+            closing = [each for each in self._peers.values() if each.transport.is_closing()]
+            await asyncio.sleep(_SWEEP_SECONDS)
+            # Closing TLS waits for the peer's goodbye, which an idle client may never send.
+            for connection in closing if self.should_exit else ():
+                connection.transport.abort()
+            now = time.monotonic()
+            for connection in list(self._peers.values()):
+                if connection.deadline < now and not connection.transport.is_closing():
+                    connection.transport.close()
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
