@@ -8,9 +8,9 @@ import time
 from benchmarks import objects, servers
 from benchmarks.figures import expect, rounded
 from benchmarks.fleet import CARDS, SMALL_SHAPES
-from benchmarks.oracle import DIES, Host, Resident, is_overbooked
 from benchmarks.rig import APPLICANTS, Rig
-from tests.sandbox import Kubelet, wait_for
+from tests.sandbox import Kubelet, manifests, wait_for
+from tests.sandbox.oracle import DIES, Host, Resident, is_overbooked
 
 _BARE = "bare"
 _PODS = f"/api/v1/namespaces/{APPLICANTS}/pods"
@@ -105,7 +105,7 @@ def _configuration(extender: servers.Server | None) -> dict:
         "managedResources": [
             {"name": name, "ignoredByScheduler": True}
             for chip in (DIES, CARDS)
-            for name in objects.resources(chip)
+            for name in manifests.resources(chip)
         ],
     }
     if extender.side == "HAMi":

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from benchmarks import binds, fleet, servers
 from benchmarks.figures import expect, rounded
 from benchmarks.filtering import Trial, scraping
-from benchmarks.oracle import Host
 from benchmarks.rig import Rig
+from tests.sandbox.oracle import Host
 
 PARTS = ("filter", "binds", "growth")
 

@@ -6,10 +6,10 @@ from collections import Counter
 
 from benchmarks import differences, objects, reviews, servers
 from benchmarks.figures import expect
-from benchmarks.oracle import DIES, SOFT, TEMPLATE, Ask, Host, Resident, Shape, place
 from benchmarks.rig import APPLICANTS, Rig, let_watches_settle
 from tests.sandbox import manifests
 from tests.sandbox.manifests import AMD, CHIPS
+from tests.sandbox.oracle import DIES, SOFT, TEMPLATE, Ask, Host, Resident, Shape, place
 
 _TEMPLATES = {
     DIES: (16384, 32768),
@@ -89,7 +89,7 @@ def _written_pod(name: str, random_: random.Random) -> dict:
             else random_.choice([random_.randint(1, CHIPS[chip][0]), 8192, 16384, 32768]),
             seldom(0, 10, 25, 50, 100, 150, chance=0.25),
         )
-        limits = {key: n for key, n in zip(objects.resources(chip), amounts, strict=True) if n is not None}
+        limits = {key: n for key, n in zip(manifests.resources(chip), amounts, strict=True) if n is not None}
         privileged = {"securityContext": {"privileged": True}} if seldom(True, chance=0.03) else {}
         containers.append(limits | {"kind": kind, "with": privileged})
     annotations = {

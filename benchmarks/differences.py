@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from itertools import combinations
 from typing import NamedTuple
 
-from benchmarks.objects import resources
-from benchmarks.oracle import DIES, SOFT, Host, Quirk, Shape, place
-from tests.sandbox.manifests import AMD, CHIPS, MODE, annotations_of, containers_of
+from tests.sandbox.manifests import AMD, CHIPS, MODE, annotations_of, containers_of, resources
+from tests.sandbox.oracle import DIES, SOFT, Host, Quirk, Shape, place
 
 SEARCH = "A pod with several containers fits wherever an assignment exists, not only the greedy one"
 

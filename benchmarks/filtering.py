@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import http.client
 import random
 import threading
@@ -12,9 +11,9 @@ from collections.abc import Iterator
 from benchmarks import objects
 from benchmarks.figures import expect, summary
 from benchmarks.fleet import SHAPES
-from benchmarks.oracle import Host, Quirk, Shape, place
 from benchmarks.rig import APPLICANTS, RESIDENTS, Rig
 from benchmarks.servers import Server
+from tests.sandbox.oracle import Host, Quirk, Shape, place
 
 # Long enough for the API server to finish with the churn, which shares our cores.
 _PAUSE_SECONDS = 0.01
@@ -89,9 +88,7 @@ class Trial:
     def _check_roughly(self, shape: Shape, chosen: str | None) -> None:
         """A watch may lag, so the pods that came or went cannot be held against an answer."""
         if chosen:
-            host = self._hosts[chosen]
-            staying = [resident for resident in host.residents if resident.name not in self._churned]
-            fits = place(dataclasses.replace(host, residents=staying), shape, self._quirks)
+            fits = place(self._hosts[chosen].without(self._churned), shape, self._quirks)
             expect(fits, f"{self._server.side} chose {chosen} for {shape}")
         else:
             roomy = len(self._roomy[shape])

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 
-from benchmarks.oracle import DIES, SOFT, Ask, Host, Resident, Shape, place
+from tests.sandbox.oracle import DIES, SOFT, Ask, Host, Resident, Shape, place
 
 CARDS = "Ascend910B3"
 DEVICES = 16

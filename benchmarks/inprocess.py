@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import msgspec
 
 from benchmarks import objects
-from benchmarks.oracle import Host, Shape
 from benchmarks.rig import APPLICANTS, RESIDENTS
+from tests.sandbox.oracle import Host, Shape
 from webhook.ledger import Ledger
 from webhook.model.demand import Applicant
 from webhook.model.policy import Settings

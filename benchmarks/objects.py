@@ -3,9 +3,9 @@
 import json
 import time
 
-from benchmarks.oracle import SOFT, Ask, Host, Resident, Rows, Shape
 from tests.sandbox import manifests
-from tests.sandbox.manifests import AMD, CHIPS, MODE, rows_key
+from tests.sandbox.manifests import AMD, CHIPS, MODE, POLICY, resources, rows_key
+from tests.sandbox.oracle import SOFT, Ask, Host, Resident, Rows, Shape
 from tests.sandbox.plugins import Grant, format_rows, parse_rows
 
 SCHEDULER = "bench"
@@ -20,28 +20,12 @@ _CONTAINER = {
 
 
 def node(host: Host) -> dict:
-    manifest = manifests.node(
-        host.name,
-        host.chip,
-        host.devices,
-        soft=host.soft,
-        unhealthy=host.unhealthy,
-        network=host.network,
-        devcore=host.devcore,
-        labels={} if host.chip == AMD else {"hami-vnpu-core": str(host.soft).lower()},
-    )
+    manifest = host.manifest(labels={} if host.chip == AMD else {"hami-vnpu-core": str(host.soft).lower()})
     # HAMi would write these one by one at its first start, and no plugin ever answers them.
     asked = time.strftime("Requesting_%Y-%m-%d %H:%M:%S")
     for suffix in _HANDSHAKES:
         manifest["metadata"]["annotations"].setdefault(f"hami.io/node-handshake{suffix}", asked)
     return manifest
-
-
-def resources(chip: str) -> tuple[str, str, str]:
-    """The names of a chip's count, memory and cores."""
-    if chip == AMD:
-        return "amd.com/gpu", "amd.com/gpumem", "amd.com/gpucores"
-    return f"huawei.com/{chip}", f"huawei.com/{chip}-memory", f"huawei.com/{chip}-core"
 
 
 def pod(name: str, shape: Shape, namespace: str, annotations: dict[str, str] | None = None) -> dict:
@@ -50,7 +34,7 @@ def pod(name: str, shape: Shape, namespace: str, annotations: dict[str, str] | N
     if shape.mode:
         annotations[MODE] = shape.mode
     if shape.mutex:
-        annotations["hami.io/gpu-scheduler-policy"] = "mutex"
+        annotations[POLICY] = "mutex"
     if shape.avoid:
         key = "amd.com/nouse-gpu-uuid" if shape.chip == AMD else f"hami.io/no-use-{shape.chip}-uuid"
         annotations[key] = ",".join(sorted(shape.avoid))
@@ -76,7 +60,7 @@ def bound_pod(host: Host, resident: Resident, namespace: str) -> dict:
     """Served by the device plugin. With no bind time, nothing takes it for a pod that is being started."""
     name, shape, rows = resident
     grants = [
-        [Grant(f"{host.name}-{index}", host.chip, *host.grant(ask)) for index in row]
+        [Grant(host.uuid(index), host.chip, *host.grant(ask)) for index in row]
         for ask, row in zip(shape.asks, rows, strict=True)
     ]
     annotations = {

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from benchmarks import inprocess, objects, servers
 from benchmarks.figures import expect, paired_ratio
-from benchmarks.oracle import DIES, SOFT, Ask, Host, Resident, Rows, Shape, booked, is_overbooked
 from benchmarks.rig import APPLICANTS, Rig, let_watches_settle
+from tests.sandbox.oracle import DIES, SOFT, Ask, Host, Resident, Rows, Shape, booked, is_overbooked
 from tests.sandbox.plugins import pod_path
 from webhook.config import load_settings
 from webhook.filter.choose import Chooser

@@ -1,6 +1,5 @@
 """A search for victims on full nodes, against an uncached filter for the same pod. In process."""
 
-import dataclasses
 import random
 import statistics
 import time
@@ -8,8 +7,8 @@ import time
 from benchmarks import fleet, inprocess
 from benchmarks.figures import expect, rounded
 from benchmarks.fleet import CARDS, DEVICES
-from benchmarks.oracle import DIES, SOFT, Ask, Host, Shape, place
 from benchmarks.rig import Rig
+from tests.sandbox.oracle import DIES, SOFT, Ask, Host, Shape, place
 from webhook.config import load_settings
 from webhook.filter.choose import Chooser
 from webhook.filter.preempt import Plan, plan_preemption
@@ -74,8 +73,7 @@ def _check(plan: Plan | None, shape: Shape, hosts: dict[str, Host]) -> None:
     host, victims = hosts[plan.holding.node], {pod.name for pod in plan.evict}
 
     def fits_without(names: set[str]) -> bool:
-        staying = [resident for resident in host.residents if resident.name not in names]
-        return bool(place(dataclasses.replace(host, residents=staying), shape))
+        return bool(place(host.without(names), shape))
 
     expect(fits_without(victims), f"evicting {victims} makes no room for {shape}")
     expect(not any(fits_without(victims - {name}) for name in victims), f"one of {victims} need not go")

@@ -12,8 +12,8 @@ from unittest import mock
 
 from benchmarks import objects
 from benchmarks.figures import Results
-from benchmarks.oracle import Host, Resident
 from tests.sandbox import ControlPlane
+from tests.sandbox.oracle import Host, Resident
 
 RESIDENTS, APPLICANTS = "residents", "applicants"
 

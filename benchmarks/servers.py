@@ -13,9 +13,9 @@ import msgspec
 
 from benchmarks import objects
 from benchmarks.figures import expect
-from benchmarks.oracle import DIES, Ask, Shape
 from benchmarks.rig import APPLICANTS, Rig
 from tests.sandbox import Client, Process, free_port, manifests
+from tests.sandbox.oracle import DIES, Ask, Shape
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import CHART, NPUGATE, ROOT
 

@@ -10,10 +10,10 @@ from benchmarks import chart, cluster, differences, fleet
 from benchmarks.__main__ import main, measure
 from benchmarks.figures import Figure, WrongAnswer, paired_ratio, percentile
 from benchmarks.filtering import Trial
-from benchmarks.oracle import DIES, SOFT, Ask, Host, Quirk, Resident, Shape
 from benchmarks.rig import SMALL, Rig
 from benchmarks.servers import extender
 from tests.sandbox import manifests
+from tests.sandbox.oracle import DIES, SOFT, Ask, Host, Quirk, Resident, Shape
 
 CARDS = fleet.CARDS
 

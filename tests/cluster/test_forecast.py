@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.filter.brute_force import random_job, random_site
+from tests.filter.samples import random_host, random_job
 from tests.offline import C910
 from tests.sandbox import Proxy, wait_for
 from tests.sandbox.manifests import pod, rows_key
@@ -82,17 +82,17 @@ def test_fits_now_agrees_with_the_scheduler_on_random_clusters(control_plane, ad
     for seed in range(5):
         rng = random.Random(seed)
         with Site(control_plane) as site:
-            shapes = [random_site(rng)]
-            shapes.append(random_site(rng, shapes[0].chip))
+            shapes = [random_host(rng, name=site.node_name())]
+            shapes.append(random_host(rng, shapes[0].chip, name=site.node_name()))
             chip = shapes[0].chip
             if seed % 2:
                 site.quota({"limits.amd.com/gpucores": 300, f"limits.huawei.com/{chip}-core": 300})
             for shape in shapes:
-                node = shape.manifest(site.node_name())
+                node = shape.manifest()
                 node["metadata"]["labels"]["hami-vnpu-core"] = "true"
                 extender.wait_for_node(site.add_node(node), chip)
             for number in range(8):
-                manifest = random_job(rng, shapes[0], 1 if chip == "AMD" else 2).manifest(f"p{number}", chip)
+                manifest = random_job(rng, chip, 1 if chip == "AMD" else 2).manifest(f"p{number}")
                 del manifest["spec"]["priority"]
                 let_admission_catch_up(site)
                 [warning] = forecasts(site, manifest)

@@ -7,9 +7,9 @@ import threading
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from tests.faults import rules
-from tests.faults.rules import annotation, name_of
-from tests.sandbox import ApiError, manifests, wait_for
+from tests.faults import reading
+from tests.faults.reading import annotation, has_ended, name_of
+from tests.sandbox import ApiError, manifests, oracle, wait_for
 from tests.sandbox.client import NO_ANSWER
 
 PODS = "/api/v1/pods"
@@ -26,7 +26,7 @@ class Checker:
 
     def __init__(self, api):
         self.api = api
-        self.devices = {each.id: each for node in self._nodes() for each in rules.devices_of(node)}
+        self.hosts = {host.name: host for host in map(reading.host_of, self._nodes())}
         self.quotas = {
             quota["metadata"]["namespace"]: quota["spec"]["hard"]
             for quota in api.items("/api/v1/resourcequotas")
@@ -34,8 +34,7 @@ class Checker:
         self.findings = []
         self.counts = Counter()
         self._pods = {}
-        self._booked = {device: {} for device in self.devices.values()}
-        self._held, self._free = {}, {}
+        self._held = {}
         self._charged = defaultdict(Counter)
         self._claimed_by, self._evicted = {}, {}
         self._version = 0
@@ -58,15 +57,11 @@ class Checker:
         with self._lock:
             return list(self._pods.values())
 
-    def booked(self):
+    def fullness(self, hosts):
+        """The share of these hosts' memory that no other pod can have."""
         with self._lock:
-            return {device: list(bookings.values()) for device, bookings in self._booked.items()}
-
-    def fullness(self, devices):
-        """The share of these devices' memory that no other pod can have."""
-        with self._lock:
-            free = sum(self._free.get(device, device.memory * device.healthy) for device in devices)
-        return 1 - free / sum(device.memory for device in devices)
+            free = sum(sum(_free_memory(host).values()) for host in hosts)
+        return 1 - free / sum(host.devices * host.memory for host in hosts)
 
     def catch_up(self):
         """Returns once every write so far has been judged."""
@@ -95,7 +90,9 @@ class Checker:
 
     def check_free_room(self, patience):
         """Asks for all the room that the API server says is free. A booking that leaked keeps a probe out."""
-        probes = [self.api.create(probe) for probe in self._probes()]
+        with self._lock:
+            wanted = [probe for host in self.hosts.values() for probe in self._probes(host)]
+        probes = [self.api.create(probe) for probe in wanted]
         self.counts["probes"] += len(probes)
         self.check_at_rest(patience)
         for probe in probes:
@@ -163,12 +160,13 @@ class Checker:
         self._pods.pop(uid, None)
 
     def _release(self, uid):
-        namespace, bookings, charges = held = self._held.pop(uid, ("", {}, Counter()))
-        for device in bookings:
-            del self._booked[device][uid]
-            self._free[device] = rules.free_memory(device, self._booked[device].values())
+        """Returns what the pod held and was charged."""
+        if uid not in self._held:
+            return None, Counter()
+        namespace, host, resident, charges = self._held.pop(uid)
+        host.residents.remove(resident)
         self._charged[namespace] -= charges
-        return held
+        return resident, charges
 
     def _see(self, pod):
         uid, namespace = pod["metadata"]["uid"], pod["metadata"]["namespace"]
@@ -176,29 +174,30 @@ class Checker:
         self._pods[uid] = pod
         self.counts["states"] += 1
         self._note_preemption(uid, pod)
-        _, booked_before, charged_before = self._release(uid)
-        if "nodeName" not in pod["spec"] or rules.has_ended(pod):
+        held_before, charged_before = self._release(uid)
+        if "nodeName" not in pod["spec"] or has_ended(pod):
             return
-        grant, broken = rules.read_grant(pod, self.devices)
-        bookings, charges = rules.bookings_of(pod, grant), rules.charges_of(pod, grant)
-        self._held[uid] = namespace, bookings, charges
+        host = self.hosts[pod["spec"]["nodeName"]]
+        resident, broken = reading.read_grant(pod, host)
+        charges = oracle.charges(host, resident.shape)
+        host.residents.append(resident)
+        self._held[uid] = namespace, host, resident, charges
         self._charged[namespace] += charges
         is_new = not known or "nodeName" not in known["spec"]
         self.counts["binds"] += is_new
-        for rule, detail in broken if is_new or bookings != booked_before else ():
-            self._report(rule, f"{name_of(pod)} {detail}")
-        for device, booking in bookings.items():
-            self._booked[device][uid] = booking
-            together = list(self._booked[device].values())
-            self._free[device] = rules.free_memory(device, together)
-            for rule in rules.conflicts(device, together) if booking != booked_before.get(device) else ():
-                self._report(rule, f"{device.id} holds {together}")
+        if resident != held_before:
+            for rule, detail in broken:
+                self._report(rule, f"{name_of(pod)} {detail}")
+            uses = oracle.booked(host)
+            for index in set().union(*resident.rows):
+                for rule in oracle.conflicts(host, uses[index]):
+                    self._report(rule, f"{host.uuid(index)} is at {uses[index]} among {host.residents}")
         for key in self._over_quota(namespace, charges - charged_before, self._charged[namespace]):
             self._report("quota overrun", f"{name_of(pod)} takes {key} to {self._charged[namespace][key]}")
 
     def _over_quota(self, namespace, keys, used):
         limits = self.quotas.get(namespace, {})
-        return [key for key in keys if key in limits and used[key] > rules.number(limits[key])]
+        return [key for key in keys if key in limits and used[key] > reading.number(limits[key])]
 
     def _note_preemption(self, uid, pod):
         priority = pod["spec"].get("priority", 0)
@@ -217,7 +216,7 @@ class Checker:
             if "deletionTimestamp" in pod["metadata"]:
                 yield Finding("never ended", name_of(pod))
             elif "nodeName" in pod["spec"]:
-                if "startTime" not in pod["status"] and not rules.has_ended(pod):
+                if "startTime" not in pod["status"] and not has_ended(pod):
                     yield Finding("never served", name_of(pod))
             elif room := self._room_for(pod, nodes):
                 is_probe = pod["metadata"]["name"].startswith("probe-")
@@ -226,42 +225,47 @@ class Checker:
                 yield Finding(rule, f"{name_of(pod)} fits {room}, and was told {said}")
 
     def _room_for(self, pod, nodes):
-        namespace, booked = pod["metadata"]["namespace"], self.booked()
+        namespace, (shape, _) = pod["metadata"]["namespace"], reading.shape_of(pod)
         for node in nodes:
             if pod["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items():
-                devices = [device for device in booked if device.node == node["metadata"]["name"]]
-                for grant in rules.possible_grants(pod, devices, booked):
-                    charges = +rules.charges_of(pod, grant)
-                    with self._lock:
-                        if not self._over_quota(namespace, charges, self._charged[namespace] + charges):
-                            return sorted({device.id for _, device in grant})
+                host = self.hosts[node["metadata"]["name"]]
+                with self._lock:
+                    rows, charges = oracle.place(host, shape), oracle.charges(host, shape)
+                    if rows and not self._over_quota(namespace, charges, self._charged[namespace] + charges):
+                        return f"{rows} of {host.name}"
         return None
 
-    def _probes(self):
-        booked = self.booked()
-        idle = {(device.node, device.index): device for device in booked if device.healthy}
-        idle = {place: device for place, device in idle.items() if not booked[device]}
-        for device, bookings in booked.items():
-            left = rules.left_on(device, bookings)
-            count, memory, cores = rules.RESOURCES[device.chip]
-            if not rules.free_memory(device, bookings):
-                continue
-            if device.chip == rules.PAIRED:
-                partner = idle.get((device.node, device.index + 1))
-                if partner and not bookings and device.index % 2 == 0:
-                    yield self._probe({count: 2}, device, partner)
-            elif not bookings:
-                yield self._probe({count: 1}, device)
-            elif device.chip == rules.AMD:
-                percent = -(-100 * left["cores"] // device.cores)
-                yield self._probe({count: 1, memory: left["memory"], cores: percent}, device)
-            elif device.soft:
-                yield self._probe({count: 1, memory: left["memory"], cores: min(left["cores"], 99)}, device)
+    def _probes(self, host):
+        uses, free = oracle.booked(host), _free_memory(host)
+        count, memory, cores = manifests.resources(host.chip)
+        idle = {index for index in free if not uses[index].pods}
+        for index in free:
+            left = oracle.left(host, uses[index])
+            if host.paired:
+                if index % 2 == 0 and {index, index + 1} <= idle:
+                    yield self._probe({count: 2}, host, index, index + 1)
+            elif index in idle:
+                yield self._probe({count: 1}, host, index)
+            elif host.chip == manifests.AMD:
+                percent = -(-100 * left["cores"] // host.cores)
+                yield self._probe({count: 1, memory: left["memory"], cores: percent}, host, index)
+            elif host.soft:
+                yield self._probe(
+                    {count: 1, memory: left["memory"], cores: min(left["cores"], 99)}, host, index
+                )
             else:
                 for _ in range(min(left["slots"], left["memory"] // _SMALLEST_TEMPLATE)):
-                    yield self._probe({count: 1, memory: _SMALLEST_TEMPLATE}, device)
+                    yield self._probe({count: 1, memory: _SMALLEST_TEMPLATE}, host, index)
 
-    def _probe(self, limits, *devices):
-        key = manifests.pin_key(manifests.AMD if devices[0].chip == rules.AMD else devices[0].chip)
-        pin = {key: ",".join(device.id for device in devices)}
+    def _probe(self, limits, host, *indexes):
+        pin = {manifests.pin_key(host.chip): ",".join(map(host.uuid, indexes))}
         return manifests.pod(f"probe-{next(self._serial)}", limits, annotations=pin)
+
+
+def _free_memory(host):
+    """As much as one more pod could have, for each device that is open to one."""
+    return {
+        index: host.memory - use.memory
+        for index, use in enumerate(oracle.booked(host))
+        if index not in host.unhealthy and not use.exclusive and min(oracle.left(host, use).values()) > 0
+    }

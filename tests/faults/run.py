@@ -127,10 +127,9 @@ class Run:
         stopped = threading.Event()
 
         def supervise():
-            devices = list(self.checker.devices.values())
             while not stopped.wait(0.5):
                 self.rig.restart_kube_schedulers()
-                self._fullness.append(self.checker.fullness(devices))
+                self._fullness.append(self.checker.fullness(self.checker.hosts.values()))
                 for name, process in self._roles.items():
                     with contextlib.suppress(OSError, TypeError):  # It has just been killed.
                         self._memory[name].append((self.bound, resident_mebibytes(process)))

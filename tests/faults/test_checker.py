@@ -6,9 +6,8 @@ import json
 import pytest
 
 from tests.faults.checker import PODS, Checker
-from tests.faults.rules import MODE, POLICY
 from tests.sandbox import manifests, wait_for
-from tests.sandbox.manifests import AMD, LOCK, rows_key
+from tests.sandbox.manifests import AMD, LOCK, MODE, POLICY, rows_key
 
 B3, C = "Ascend910B3", "Ascend910C"
 HALF = {B3: 1, f"{B3}-memory": 32768}

@@ -6,11 +6,12 @@ import random
 import threading
 import time
 
+from tests.faults.reading import annotation, has_ended
 from tests.faults.rig import B3, METERED, PRIORITIES, C
-from tests.faults.rules import MODE, POLICY, annotation, has_ended
 from tests.sandbox import ApiError, manifests
 from tests.sandbox.client import NO_ANSWER
 from tests.sandbox.kubelet import STAY
+from tests.sandbox.manifests import MODE, POLICY
 from tests.sandbox.plugins import pod_path
 
 _POOL = "faults.npugate.io/pool"
@@ -81,7 +82,7 @@ class Pool:
     def __init__(self, name, rig, checker, seed):
         self.name = name
         self._api, self._kubelet, self._checker = rig.api, rig.kubelet, checker
-        self._devices = [device for device in checker.devices.values() if device.node.startswith(name)]
+        self._hosts = [host for host in checker.hosts.values() if host.name.startswith(name)]
         self._arrivals, self._departures = (random.Random(f"{seed} {name} {use}") for use in "ad")
         self._serial = itertools.count(1)
         self._created, self._unseen, self._ending = {}, set(), set()
@@ -107,7 +108,7 @@ class Pool:
                 self._delete(pod)
                 return True
         if not self._ending:
-            fullness = self._checker.fullness(self._devices)
+            fullness = self._checker.fullness(self._hosts)
             by_quota = any("ResourceQuota" in _refusal(pod) for pod in refused)
             must_make_way = refused and now > self._made_way + 0.1 and (by_quota or fullness > _FULL_ENOUGH)
             if (fullness > _FULL or must_make_way) and self.end_one(METERED if by_quota else None):

@@ -5,9 +5,10 @@ from collections import Counter
 import msgspec
 import pytest
 
-from tests.filter.brute_force import can_fit, is_valid, random_job, random_site
+from tests.filter.samples import random_host, random_job
 from tests.offline import B3, C910, NOW, SOFT, Cluster, sliced
 from tests.sandbox.manifests import node, pin_key
+from tests.sandbox.oracle import assignments, place
 from webhook.filter import victims
 from webhook.filter.preempt import plan_preemption
 from webhook.filter.victims import Budget
@@ -33,22 +34,20 @@ def full_node(*priorities):
 
 
 def random_clusters(seeds):
-    """Full nodes, each with its jobs by name, oldest first, and a job that fits on none."""
+    """Full hosts by name, their residents' priorities, and a job that fits on none. Names go by age."""
     for seed in seeds:
         rng = random.Random(seed)
-        chip = random_site(rng).chip
-        sites = {name: random_site(rng, chip) for name in ("n", "m")}
-        cluster, jobs = Cluster(*(site.manifest(name) for name, site in sites.items())), {"n": {}, "m": {}}
+        chip = random_host(rng).chip
+        hosts = {name: random_host(rng, chip, name=name) for name in ("n", "m")}
+        cluster, priorities = Cluster(*(host.manifest() for host in hosts.values())), {}
         for number in range(14):
-            job = random_job(rng, sites["n"], 1)
-            name = rng.choice(list(sites))
-            if len(jobs[name]) < 6 and cluster.place(pod := job.manifest(f"p{number:02}", chip), name):
-                job.devices = cluster.indexes(pod)
-                jobs[name][f"p{number:02}"] = job
-        job = random_job(rng, sites["n"], 2)
-        job.priority = rng.randint(1, 4)
-        if not any(can_fit(site, jobs[name].values(), job) for name, site in sites.items()):
-            yield seed, cluster, sites, jobs, job
+            job, host = random_job(rng, chip, 1), hosts[rng.choice(list(hosts))]
+            if len(host.residents) < 6 and (resident := job.placed(f"p{number:02}", cluster, host)):
+                host.residents.append(resident)
+                priorities[resident.name] = job.priority
+        job = random_job(rng, chip, 2)._replace(priority=rng.randint(1, 4))
+        if not any(place(host, job.shape) for host in hosts.values()):
+            yield seed, cluster, hosts, priorities, job
 
 
 @pytest.mark.parametrize("exhaustive", [True, False], ids=["exhaustive", "greedy"])
@@ -56,17 +55,17 @@ def test_victims_are_sufficient_and_none_is_needless(monkeypatch, exhaustive):
     if not exhaustive:
         monkeypatch.setattr(victims, "MOST_SETS_TRIED", 0)
     sizes = Counter()
-    for seed, cluster, sites, jobs, job in random_clusters(range(700)):
+    for seed, cluster, hosts, priorities, job in random_clusters(range(700)):
         working = {}
-        for name, site in sites.items():
-            lower = [pod for pod, other in jobs[name].items() if other.priority < job.priority]
+        for host in hosts.values():
+            lower = [pod.name for pod in host.residents if priorities[pod.name] < job.priority]
             for gone in (
                 each for size in range(len(lower)) for each in itertools.combinations(lower, size + 1)
             ):
-                if can_fit(site, [other for pod, other in jobs[name].items() if pod not in gone], job):
+                if place(host.without(gone), job.shape):
                     ages = [-int(pod[1:]) for pod in gone]
-                    working[gone] = (max(jobs[name][pod].priority for pod in gone), len(gone), ages)
-        found = plan(cluster, job.manifest("new", sites["n"].chip))
+                    working[gone] = (max(priorities[pod] for pod in gone), len(gone), ages)
+        found = plan(cluster, job.manifest("new"))
         assert bool(found) == bool(working), seed
         sizes[min(len(found.evict), 2) if found else 0] += 1
         if not found:
@@ -77,13 +76,13 @@ def test_victims_are_sufficient_and_none_is_needless(monkeypatch, exhaustive):
         assert working[chosen][: 3 if exhaustive else 1] == min(working.values())[: 3 if exhaustive else 1], (
             seed
         )
-        devices = [
-            [int(grant.device[2:]) for grant in found.holding.grants if grant.position == position]
-            for position in range(len(job.needs))
-        ]
-        assert is_valid(
-            sites[name], [other for pod, other in jobs[name].items() if pod not in chosen], job, devices
+        rows = tuple(
+            tuple(
+                sorted(int(grant.device[2:]) for grant in found.holding.grants if grant.position == position)
+            )
+            for position in range(len(job.shape.asks))
         )
+        assert rows in assignments(hosts[name].without(chosen), job.shape), seed
     assert min(sizes[size] for size in range(3)) > 30
 
 

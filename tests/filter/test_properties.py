@@ -1,8 +1,9 @@
 import random
 from collections import Counter
 
-from tests.filter.brute_force import assignments, can_fit, is_valid, random_job, random_site
+from tests.filter.samples import random_host, random_job
 from tests.offline import NOW, Cluster
+from tests.sandbox.oracle import assignments, place
 from webhook.filter import choose
 from webhook.filter.fit import could_ever_fit, fit, refusal
 from webhook.model.device import node_state
@@ -12,45 +13,42 @@ def test_fit_agrees_with_brute_force():
     seen = Counter()
     for seed in range(1200):
         rng = random.Random(seed)
-        site = random_site(rng)
-        cluster, placed = Cluster(site.manifest()), []
+        host = random_host(rng)
+        cluster = Cluster(host.manifest())
         for number in range(6):
-            job = random_job(rng, site)
-            pod = job.manifest(f"p{number}", site.chip)
-            if cluster.place(pod):
-                job.devices = cluster.indexes(pod)
-                assert is_valid(site, placed, job, job.devices), (seed, number)
-                placed.append(job)
+            job = random_job(rng, host.chip)
+            if resident := job.placed(f"p{number}", cluster, host):
+                assert resident.rows in assignments(host, job.shape), (seed, number)
+                host.residents.append(resident)
             else:
-                assert not can_fit(site, placed, job), (seed, number)
-                assert cluster.refusal(pod).text
-            seen[bool(job.devices), len(job.needs) > 1] += 1
+                assert not place(host, job.shape), (seed, number)
+                assert cluster.refusal(job.manifest(f"p{number}")).text
+            seen[bool(resident), len(job.shape.asks) > 1] += 1
     assert min(seen.values()) > 300
 
 
 def test_unequal_slices_share_an_npu_only_for_want_of_room():
     def apart(job, devices):
         slices = {}
-        pairs = zip(job.needs, devices, strict=True)
+        pairs = zip(job.shape.asks, devices, strict=True)
         return all(
-            slices.setdefault(n, (need.memory, need.cores)) == (need.memory, need.cores)
-            for need, chosen in pairs
+            slices.setdefault(n, (ask.memory, ask.cores)) == (ask.memory, ask.cores)
+            for ask, chosen in pairs
             for n in chosen
         )
 
     shared = 0
     for seed in range(400):
         rng = random.Random(seed)
-        site = random_site(rng, "Ascend910B3")
-        cluster, placed = Cluster(site.manifest()), []
+        host = random_host(rng, "Ascend910B3")
+        cluster = Cluster(host.manifest())
         for number in range(4):
-            job = random_job(rng, site)
-            if cluster.place(pod := job.manifest(f"p{number}", site.chip)):
-                job.devices = cluster.indexes(pod)
-                if not apart(job, job.devices):
+            job = random_job(rng, host.chip)
+            if resident := job.placed(f"p{number}", cluster, host):
+                if not apart(job, resident.rows):
                     shared += 1
-                    assert not any(apart(job, devices) for devices in assignments(site, placed, job)), seed
-                placed.append(job)
+                    assert not any(apart(job, rows) for rows in assignments(host, job.shape)), seed
+                host.residents.append(resident)
     assert shared > 20
 
 
@@ -58,12 +56,12 @@ def test_two_pods_share_a_device_in_either_order_or_in_neither():
     outcomes = Counter()
     for seed in range(1000):
         rng = random.Random(seed)
-        site = random_site(rng, rng.choice(["Ascend910B3", "AMD"]), devices=1)
-        jobs = [random_job(rng, site, 2, count=1) for _ in range(2)]
+        host = random_host(rng, rng.choice(["Ascend910B3", "AMD"]), devices=1)
+        jobs = [random_job(rng, host.chip, 2, count=1) for _ in range(2)]
         both = []
         for order in jobs, jobs[::-1]:
-            cluster = Cluster(site.manifest())
-            both.append(all(cluster.place(job.manifest(f"p{n}", site.chip)) for n, job in enumerate(order)))
+            cluster = Cluster(host.manifest())
+            both.append(all(cluster.place(job.manifest(f"p{n}")) for n, job in enumerate(order)))
         assert both[0] == both[1], seed
         outcomes[both[0]] += 1
     assert min(outcomes[True], outcomes[False]) > 100
@@ -74,13 +72,13 @@ def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
     monkeypatch.setattr("webhook.ledger._MOST_DEPARTED_NODES", 1)
     for seed in range(25):
         rng = random.Random(seed)
-        chip = random_site(rng).chip
+        chip = random_host(rng).chip
         cluster, names = Cluster(), [f"n{number}" for number in range(8)]
-        ledger, jobs = cluster.ledger, [random_job(rng, random_site(rng, chip)) for _ in range(5)]
+        ledger, jobs = cluster.ledger, [random_job(rng, chip) for _ in range(5)]
         for step in range(120):
-            pod, action = rng.choice(jobs).manifest(f"p{step}", chip), rng.random()
+            pod, action = rng.choice(jobs).manifest(f"p{step}"), rng.random()
             if action < 0.2:
-                cluster.put(random_site(rng, chip).manifest(rng.choice(names)))
+                cluster.put(random_host(rng, chip, name=rng.choice(names)).manifest())
             elif action < 0.4 and cluster.objects:
                 cluster.delete(rng.choice(list(cluster.objects.values())))
             elif action < 0.5:

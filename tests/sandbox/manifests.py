@@ -4,6 +4,7 @@ import json
 import time
 
 MODE = "huawei.com/vnpu-mode"
+POLICY = "hami.io/gpu-scheduler-policy"
 LOCK = "hami.io/mutex.lock"
 AMD = "AMD"
 
@@ -23,6 +24,13 @@ CHIPS = {
 def resource(name):
     """Spells out a resource name, where one without a slash is short for huawei.com/<name>."""
     return name if "/" in name or name in ("cpu", "memory") else f"huawei.com/{name}"
+
+
+def resources(chip):
+    """The names of a chip's count, memory and cores."""
+    if chip == AMD:
+        return "amd.com/gpu", "amd.com/gpumem", "amd.com/gpucores"
+    return f"huawei.com/{chip}", f"huawei.com/{chip}-memory", f"huawei.com/{chip}-core"
 
 
 def inventory_key(chip):

@@ -1,11 +1,13 @@
-"""Simulated hosts, and a brute-force Fit that shares no code with the product. It checks the answers."""
+"""Simulated hosts, and a brute-force Fit that shares no code with the product. It judges the answers."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import combinations
 from typing import NamedTuple
 
+from tests.sandbox import manifests
 from tests.sandbox.manifests import AMD, CHIPS
 
 DIES = "Ascend910C"
@@ -42,6 +44,7 @@ class Shape(NamedTuple):
     mode: str | None = TEMPLATE
     mutex: bool = False
     avoid: frozenset[str] = frozenset()  # Device UUIDs.
+    only: frozenset[str] = frozenset()
 
     @property
     def is_template_slice(self) -> bool:
@@ -64,28 +67,50 @@ class Host:
     unhealthy: tuple[int, ...] = ()
     network: bool = True
     devcore: int | None = None
+    devmem: int | None = None
+    devslots: int | None = None
+    missing: tuple[int, ...] = ()  # Indexes that the inventory skips.
     residents: list[Resident] = field(default_factory=list)
 
     @property
+    def indexes(self) -> list[int]:
+        return [index for index in range(self.devices) if index not in self.missing]
+
+    @property
     def memory(self) -> int:
-        return CHIPS[self.chip][0]
+        return self.devmem or CHIPS[self.chip][0]
 
     @property
     def slots(self) -> int:
-        return CHIPS[self.chip][2]
+        return self.devslots or CHIPS[self.chip][2]
 
     @property
     def cores(self) -> int:
         return self.devcore or (100 if self.soft else CHIPS[self.chip][1])
 
     @property
+    def core_budget(self) -> int:
+        return max(self.cores, 100) if self.soft else self.cores
+
+    @property
     def fullness(self) -> float:
-        return sum(use.memory for use in booked(self)) / (self.devices * self.memory)
+        return sum(use.memory for use in booked(self)) / (len(self.indexes) * self.memory)
 
     def grant(self, ask: Ask) -> tuple[int, int]:
         """The memory and cores that a container books on each of its devices."""
         cores = max(1, self.cores * (ask.cores or 100) // 100) if self.chip == AMD else ask.cores
         return ask.memory or self.memory, cores
+
+    def uuid(self, index: int) -> str:
+        return f"{self.name}-{index}"
+
+    def without(self, names: Container[str]) -> "Host":
+        return replace(self, residents=[each for each in self.residents if each.name not in names])
+
+    def manifest(self, labels: dict[str, str] | None = None) -> dict:
+        sizes = {"devmem": self.devmem, "devcore": self.devcore, "slots": self.devslots}
+        state = {"soft": self.soft, "unhealthy": self.unhealthy, "network": self.network}
+        return manifests.node(self.name, self.chip, self.indexes, labels=labels, **sizes, **state)
 
 
 class Use(NamedTuple):
@@ -93,6 +118,7 @@ class Use(NamedTuple):
     memory: int = 0
     cores: int = 0
     exclusive: bool = False
+    pods: int = 0
 
 
 def booked(host: Host, quirks: Iterable[Quirk] = ()) -> list[Use]:
@@ -106,47 +132,100 @@ def booked(host: Host, quirks: Iterable[Quirk] = ()) -> list[Use]:
                 rest.memory + own.memory,
                 rest.cores + own.cores,
                 rest.exclusive or shape.mutex or (host.chip != AMD and own.cores >= 100),
+                rest.pods + 1,
             )
     return uses
 
 
 def place(host: Host, shape: Shape, quirks: Iterable[Quirk] = (), order: Sequence[int] = ()) -> Rows | None:
-    """The first assignment that fits, trying devices in this order. None only if there is none."""
-    if not _suits(host, shape, quirks):
-        return None
+    """The first assignment that fits. None only if there is none."""
+    return next(assignments(host, shape, quirks, order), None)
+
+
+def assignments(
+    host: Host, shape: Shape, quirks: Iterable[Quirk] = (), order: Sequence[int] = ()
+) -> Iterator[Rows]:
+    """Every assignment that fits, trying devices in this order, or else by index."""
+    usable = _usable(host, shape, quirks, order)
+    if not usable:
+        return
     if shape.chip != host.chip:  # Admission wrote in the whole memory of the chip that was asked for.
         whole = CHIPS[shape.chip][0]
         shape = shape._replace(asks=tuple(ask._replace(memory=ask.memory or whole) for ask in shape.asks))
     uses = booked(host, quirks)
-    usable = [
-        index
-        for index in order or range(host.devices)
-        if index not in host.unhealthy and f"{host.name}-{index}" not in shape.avoid
-    ]
 
-    def extend(rows: Rows) -> Rows | None:
+    def extend(rows: Rows) -> Iterator[Rows]:
         if len(rows) == len(shape.asks):
-            return rows
+            yield rows
+            return
         ask = shape.asks[len(rows)]
         fitting = [
             index
             for index in usable
             if _takes(host, uses[index], shape, [*_asks_on(index, shape, rows), ask], quirks)
         ]
-        if shape.chip != host.chip and host.network and 1 < ask.count < len(fitting):
-            return extend((*rows, ()))  # HAMi then looks for them under the wrong name, and grants none.
         always = Quirk.ALWAYS_MODULES in quirks and host.chip == DIES and ask.count > 1
         choices = _modules(fitting, ask.count) if host.paired or always else combinations(fitting, ask.count)
-        return next(filter(None, (extend((*rows, choice)) for choice in choices)), None)
+        if shape.chip != host.chip and host.network and 1 < ask.count < len(fitting):
+            choices = [()]  # HAMi then looks for them under the wrong name, and grants none.
+        for choice in choices:
+            yield from extend((*rows, choice))
 
-    return extend(())
+    yield from extend(())
+
+
+def flaws(host: Host, shape: Shape, ask: Ask, row: Sequence[int]) -> list[str]:
+    """The rules that one container's devices break, whoever else is on them."""
+    if not len(row) == len(set(row)) == ask.count:
+        return ["wrong count"]
+    broken = [] if set(row) <= set(_usable(host, shape)) else ["wrong device"]
+    return broken + ["half module"] * (host.paired and not any(_modules(row, ask.count)))
+
+
+def left(host: Host, use: Use) -> dict[str, int]:
+    """What a device in such use has left of each budget."""
+    return {
+        "slots": host.slots - use.slots,
+        "memory": host.memory - use.memory,
+        "cores": host.core_budget - use.cores,
+    }
+
+
+def conflicts(host: Host, use: Use) -> list[str]:
+    """The rules that a device's pods break together."""
+    broken = [f"past its {budget}" for budget, amount in left(host, use).items() if amount < 0]
+    return broken + ["exclusive but shared"] * (use.exclusive and use.pods > 1)
 
 
 def is_overbooked(host: Host) -> bool:
-    budget = max(host.cores, 100) if host.soft else host.cores
-    return any(
-        use.slots > host.slots or use.memory > host.memory or use.cores > budget for use in booked(host)
-    )
+    return any(min(left(host, use).values()) < 0 for use in booked(host))
+
+
+def charges(host: Host, shape: Shape) -> Counter[str]:
+    """What a quota counts for a pod on this host, by its key."""
+    _, memory, cores = manifests.resources(shape.chip)
+    unstated = 100 if shape.chip == AMD else 0
+    peak: Counter[str] = Counter()
+    for moment in _moments(host, list(shape.asks), ()):
+        peak |= Counter(
+            {
+                f"limits.{memory}": sum(ask.count * host.grant(ask)[0] for ask in moment),
+                f"limits.{cores}": sum(ask.count * (ask.cores or unstated) for ask in moment),
+            }
+        )
+    return peak
+
+
+def _usable(host: Host, shape: Shape, quirks: Iterable[Quirk] = (), order: Sequence[int] = ()) -> list[int]:
+    if not _suits(host, shape, quirks):
+        return []
+    return [
+        index
+        for index in order or host.indexes
+        if index not in host.unhealthy
+        and host.uuid(index) not in shape.avoid
+        and (not shape.only or host.uuid(index) in shape.only)
+    ]
 
 
 def _suits(host: Host, shape: Shape, quirks: Iterable[Quirk]) -> bool:
@@ -161,7 +240,7 @@ def _asks_on(index: int, shape: Shape, rows: Rows) -> list[Ask]:
     return [ask for ask, row in zip(shape.asks, rows, strict=False) if index in row]
 
 
-def _modules(fitting: list[int], count: int) -> Iterator[tuple[int, ...]]:
+def _modules(fitting: Sequence[int], count: int) -> Iterator[tuple[int, ...]]:
     firsts = [index for index in fitting if index % 2 == 0 and index + 1 in fitting]
     for chosen in () if count % 2 else combinations(firsts, count // 2):
         yield tuple(index for first in chosen for index in (first, first + 1))
@@ -195,7 +274,7 @@ def _use(host: Host, asks: list[Ask], quirks: Iterable[Quirk]) -> Use:
 def _takes(host: Host, others: Use, shape: Shape, asks: list[Ask], quirks: Iterable[Quirk]) -> bool:
     """Whether a device that others use so much takes the last of these containers, beside the rest."""
     own, (_, cores) = _use(host, asks, quirks), host.grant(asks[-1])
-    budget = max(host.cores, 100) if host.soft else host.cores
+    budget = host.core_budget
     if Quirk.CORE_BUDGET in quirks:
         budget = 100 if shape.mode == SOFT else host.cores
     if others.slots + own.slots > host.slots or others.memory + own.memory > host.memory:
