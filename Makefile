@@ -21,6 +21,7 @@ lint: $(READY) ## ruff, mypy and the layer check
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@! grep -rnE --include='*.py' '^\s*(from|import) .*\btest_' tests benchmarks || { echo 'Do not import a test module'; exit 1; }
 
 certs: $(READY) ## A development CA and serving pair in certs/
 	$(BIN)/npugate certs --out certs
