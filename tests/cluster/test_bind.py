@@ -1,11 +1,13 @@
 """The bind protocol: the node lock, the plugins' limits, and Bindings that go wrong."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
+from tests.faults.rig import Gate, Replica
 from tests.sandbox import wait_for
 from tests.sandbox.kubelet import STAY
 from tests.sandbox.manifests import AMD, LOCK, annotations_of, rows_key
@@ -38,8 +40,8 @@ def background():
 def second_extender(release):
     started = []
 
-    def start(*args):
-        started.append(release.start_extender(*args))
+    def start(*args, proxy):
+        started.append(release.start_extender(*args, proxy=proxy))
         return ExtenderClient(started[-1].url)
 
     yield start
@@ -53,6 +55,17 @@ def assert_served_its_own(site, kubelet, pod, chip):
     assert [(given.source, given.devices) for given in kubelet.given[uid].values()] == [
         (uid, row) for row in rows
     ]
+
+
+def assert_keeps_waiting(proxy, node, placing):
+    """A bind that waits looks at the node or its pods again and again. One that does not is done by then."""
+
+    def looks():
+        return proxy.requests["GET", f"/api/v1/nodes/{node}"] + proxy.requests["GET", "/api/v1/pods"]
+
+    before = looks()
+    wait_for(lambda: placing.done() or looks() >= before + 4, "the bind to look again")
+    assert not placing.done(), placing.exception()
 
 
 def test_a_binding_carries_all_that_the_plugin_reads(api, site, extender, kubelet, node):
@@ -151,16 +164,26 @@ def test_a_new_pod_of_the_same_name_is_not_bound(api, site, extender, node):
     assert (site.node_of(new), site.lock(node)) == (None, None)
 
 
-def test_two_extenders_that_both_lead_book_a_device_once(site, extender, second_extender, background):
-    extenders = [extender, second_extender()]
-    for _ in range(5):
-        node, pods = site.node(B3, 1), [site.pod(WHOLE), site.pod(WHOLE)]
-        for each, pod in zip(extenders, pods, strict=True):
-            each.wait_for_node(node, B3)
-            assert each.refusal(pod, node) == ""
-        binds = [background(each.bind, pod, node) for each, pod in zip(extenders, pods, strict=True)]
-        assert sorted(bool(bind.result()) for bind in binds) == [False, True]
-        assert [site.node_of(pod) for pod in pods].count(node) == 1
+@pytest.mark.parametrize("landed", [False, True], ids=["on its way", "landed"])
+@pytest.mark.parametrize("write", ["lock", "Binding"])
+def test_two_extenders_that_both_lead_book_a_device_once(
+    control_plane, site, extender, second_extender, node, background, write, landed
+):
+    gate, first, second = Gate(write, landed), site.pod(WHOLE), site.pod(WHOLE)
+    gated = Replica(SimpleNamespace(plane=control_plane, lock=threading.Lock(), gate=gate))
+    overtaken = second_extender(proxy=control_plane.enter(gated))
+    overtaken.wait_for_node(node, B3)
+    assert overtaken.refusal(first, node) == extender.refusal(second, node) == ""
+    held = background(overtaken.bind, first, node)
+    try:
+        wait_for(gate.caught.is_set, f"the first {write}")
+        error = extender.bind(second, node)
+    finally:
+        gate.opened.set()
+    wait_for(gate.passed.is_set, f"the answer to the first {write}")
+    wins = [True, False] if (write, landed) == ("Binding", True) else [False, True]
+    assert [not held.result(), not error] == wins
+    assert [site.node_of(pod) == node for pod in (first, second)] == wins
 
 
 @pytest.mark.parametrize("holder", ["gone", "finished", "served", "unreadable"])
@@ -185,23 +208,32 @@ def test_a_pod_takes_back_the_lock_of_its_own_broken_attempt(site, extender, nod
     site.served(pod)
 
 
-def test_a_plugin_that_dies_holding_the_lock_stalls_nothing(site, extender, kubelet, node):
+def test_a_plugin_that_dies_holding_the_lock_stalls_nothing(site, extender, kubelet, proxy, node):
+    proxy.freeze()  # Or the extender could sweep the lock away before we see it.
     kubelet.crash_plugin(node)
     extender.place(victim := site.pod(WHOLE), node)
     wait_for(lambda: victim["metadata"]["uid"] in kubelet.failed, "the plugin to die")
     assert site.lock(node)
+    proxy.heal()
     extender.place(pod := site.pod(WHOLE), node)
     assert_served_its_own(site, kubelet, pod, B3)
 
 
-def test_a_live_lock_is_taken_over_only_after_the_timeout(site, kubelet, second_extender):
-    impatient = second_extender("--node-lock-timeout=3s")
+def test_a_live_lock_is_taken_over_only_after_the_timeout(
+    api, site, kubelet, proxy, second_extender, background
+):
+    impatient = second_extender("--node-lock-timeout=3m", proxy=proxy)
     kubelet.stall(node := site.node(B3, 2))
-    stuck, following = site.pod(WHOLE), site.pod(WHOLE, name="following")
+    stuck, following = site.pod(WHOLE, name="stuck"), site.pod(WHOLE, name="following")
     impatient.place(stuck, node)
-    locked_at = datetime.fromisoformat(site.lock(node).split(",")[0])
-    impatient.place(following, node)
-    assert datetime.now(UTC) - locked_at >= timedelta(seconds=3)
+    # Past the flag's timeout, and short of the default.
+    overdue = datetime.now(UTC) - timedelta(minutes=3, seconds=1)
+    bound_then = {"hami.io/bind-time": str(int(overdue.timestamp()))}
+    api.patch(api.path(stuck), {"metadata": {"annotations": bound_then}})
+    placing = background(impatient.place, following, node)
+    assert_keeps_waiting(proxy, node, placing)
+    site.annotate_node(node, {LOCK: f"{overdue:%Y-%m-%dT%H:%M:%SZ},{site.name},stuck"})
+    placing.result()
     assert site.lock(node).endswith(",following")
 
 
@@ -215,7 +247,7 @@ def test_a_live_lock_is_taken_over_only_after_the_timeout(site, kubelet, second_
     ids=["before Allocate", "after the early release of the lock", "before AMD checks the lock"],
 )
 def test_the_next_bind_waits_for_the_plugin(
-    site, extender, kubelet, background, monkeypatch, chip, containers, hold_at
+    site, extender, kubelet, proxy, background, monkeypatch, chip, containers, hold_at
 ):
     node, first, second = site.node(chip, 3), site.pod(*containers), site.pod(containers[0])
     held, go_on = threading.Event(), threading.Event()
@@ -223,15 +255,16 @@ def test_the_next_bind_waits_for_the_plugin(
     def hold(step, pod, container):
         if (step, container) == hold_at and not held.is_set():
             held.set()
-            go_on.wait(60)
+            go_on.wait()
 
     monkeypatch.setattr(kubelet, "on_step", hold)
-    extender.place(first, node)
-    assert held.wait(60)
-    placing = background(extender.place, second, node)
-    waited = not wait([placing], timeout=1).done
-    go_on.set()
-    assert waited
+    try:
+        extender.place(first, node)
+        wait_for(held.is_set, "the plugin to be held")
+        placing = background(extender.place, second, node)
+        assert_keeps_waiting(proxy, node, placing)
+    finally:
+        go_on.set()
     placing.result()
     for pod in first, second:
         assert_served_its_own(site, kubelet, pod, chip)
