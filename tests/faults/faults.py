@@ -12,9 +12,19 @@ from tests.sandbox.plugins import PluginDied
 DEATH = "the fault run killed the plugin"
 
 _SECONDS = 60
-# The extender waits 5 s for a Binding's answer.
-_PAST_THE_TIMEOUT = 6
+# A frozen view may hold no room at all, and then only another try can strike.
+_LONGEST_FREEZE = 10
 _STEPS_OF_A_BIND = [("Binding", False), ("lock", True), ("Binding", True), ("lock", False)]
+
+
+def happens(condition, seconds=_SECONDS):
+    """Unlike `wait_for`, returns False in the end. A timeout inside the condition still escapes."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
 
 
 class Faults:
@@ -90,10 +100,11 @@ class Faults:
         replica.freeze()
         try:
             before = bindings()
-            time.sleep(self._chance.uniform(2, 3))
+            time.sleep(self._chance.uniform(2, 3))  # How stale its view gets, at the least.
+            struck = happens(lambda: bindings() > before, _LONGEST_FREEZE)
             if self._chance.random() < 0.5:
                 replica.cut()
-            return bindings() > before
+            return struck
         finally:
             replica.heal()
 
@@ -104,7 +115,7 @@ class Faults:
     def lose_answer(self):
         trap = self._spring(lambda replica: replica.withhold_answer())
         if trap:
-            time.sleep(_PAST_THE_TIMEOUT)
+            wait_for(trap.is_abandoned, "the extender to give up on its Binding")
             trap.release()
         return bool(trap) and trap.status == 201
 
@@ -177,13 +188,11 @@ class Faults:
 
     def _interrupt(self, replica, strike):
         """Struck if the extender says so."""
+        wait_for(lambda: replica.watched, "the extender to watch")
         with replica.extender.log_path.open() as log:
             log.seek(0, 2)
             strike()
-            try:
-                return wait_for(lambda: "watch interrupted" in log.read(), "the extender to notice", 5)
-            except TimeoutError:
-                return False
+            return happens(lambda: "watch interrupted" in log.read())
 
     def _spring(self, arm):
         """Sets a trap before each replica, and returns the first that catches a Binding."""

@@ -11,14 +11,13 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from tests.faults.checker import Checker, Finding
-from tests.faults.faults import DEATH, Faults
+from tests.faults.faults import DEATH, Faults, happens
 from tests.faults.rig import METERED, Rig
 from tests.faults.workload import Workload
 from tests.sandbox import wait_for
 
 _BINDS_A_ROUND = 2000
 _BINDS_TO_FILL = 80
-_TRIES = 3
 _STALL_SECONDS = 180
 # Longer than any reservation or hold, and short of the 5 minutes after which kube-scheduler retries unasked.
 _REST_SECONDS = 120
@@ -85,11 +84,12 @@ class Run:
                 return
             self._more_binds(max(3, (goal - self.bound) // (len(plan) - done + 1)))
             started = time.monotonic()
-            self.fired[name] += any(fault() for _ in range(_TRIES))
+            self.fired[name] += happens(fault, _STALL_SECONDS)
             self._say(f"{self.bound} binds: {name}, {time.monotonic() - started:.1f} s")
         self._more_binds(max(3, goal - self.bound))
         if self.preemption:
-            wait_for(lambda: self.checker.counts["evictions"], "an eviction", _STALL_SECONDS)
+            with self._workload.crowded():
+                wait_for(lambda: self.checker.counts["evictions"], "an eviction", _STALL_SECONDS)
 
     def _more_binds(self, count):
         for goal in range(self.bound + 1, self.bound + count + 1):

@@ -88,7 +88,7 @@ class Pool:
         self._created, self._unseen, self._ending = {}, set(), set()
         self._made_way = 0.0
 
-    def step(self):
+    def step(self, may_end):
         """Returns whether it did anything."""
         now = time.monotonic()
         pods = [
@@ -107,7 +107,7 @@ class Pool:
             if name not in self._ending and (has_ended(pod) or (overdue and pod in refused)):
                 self._delete(pod)
                 return True
-        if not self._ending:
+        if may_end and not self._ending:
             fullness = self._checker.fullness(self._hosts)
             by_quota = any("ResourceQuota" in _refusal(pod) for pod in refused)
             must_make_way = refused and now > self._made_way + 0.1 and (by_quota or fullness > _FULL_ENOUGH)
@@ -167,6 +167,16 @@ class Workload:
     def __init__(self, rig, checker, seed):
         self.pools = [Pool(name, rig, checker, seed) for name in _SHAPES]
         self.crashes = []
+        self._crowded = False
+
+    @contextlib.contextmanager
+    def crowded(self):
+        """No pod makes way, so one of higher priority gets in only by an eviction."""
+        self._crowded = True
+        try:
+            yield
+        finally:
+            self._crowded = False
 
     @contextlib.contextmanager
     def running(self):
@@ -184,7 +194,7 @@ class Workload:
     def _churn(self, pool, stopped):
         while not stopped.is_set():
             try:
-                if not pool.step():
+                if not pool.step(may_end=not self._crowded):
                     stopped.wait(0.05)
             except (ApiError, *NO_ANSWER) as error:
                 if "denied the request" in str(error):

@@ -33,6 +33,11 @@ class Trap:
         self.status = status
         self.caught = threading.Event()
         self.released = threading.Event()
+        self.sender = select.poll()
+
+    def is_abandoned(self):
+        """Whether the sender of the held Binding has hung up."""
+        return bool(self.sender.poll(0))
 
     def release(self):
         self.released.set()
@@ -203,6 +208,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         answer = self._forward(body)
         trap.status = answer.status
+        trap.sender.register(self.connection, select.POLLIN)
         self.proxy._hold(trap)
         if trap.kind == "answer late":
             self._answer(answer.status, answer.content)
