@@ -6,7 +6,7 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -58,9 +58,7 @@ class BodyReader:
         self._budget = budget
 
     async def read(self, request: Request) -> bytes:
-        declared = next(
-            (int(value) for name, value in request.scope["headers"] if name == b"content-length"), 0
-        )
+        declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
         chunks: list[bytes] = []
         size = drawn = 0
         try:
@@ -124,8 +122,10 @@ class _Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._header_bytes += len(data)
-        with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):  # uvicorn answers these.
+        try:  # noqa: SIM105  (suppress costs a microsecond a request)
             self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            pass  # uvicorn answers these.
         self._http.data_received(data)
         if self._header_bytes > _LONGEST_HEADERS and not self.transport.is_closing():
             self.transport.write(_HEADERS_TOO_LONG)
