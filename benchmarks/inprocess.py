@@ -8,9 +8,9 @@ import msgspec
 from benchmarks import objects
 from benchmarks.rig import APPLICANTS, RESIDENTS
 from tests.sandbox.oracle import Host, Shape
-from webhook.ledger import Ledger
 from webhook.model.demand import Applicant
 from webhook.model.policy import Settings
+from webhook.state.ledger import Ledger
 from webhook.wire.demands import read_applicant
 from webhook.wire.objects import Node, Pod
 from webhook.wire.times import write_time

@@ -12,8 +12,8 @@ from tests.sandbox.oracle import DIES, SOFT, Ask, Host, Shape, place
 from webhook.config import load_settings
 from webhook.filter.choose import Chooser
 from webhook.filter.preempt import Plan, plan_preemption
-from webhook.ledger import Ledger
 from webhook.model.demand import Applicant
+from webhook.state.ledger import Ledger
 
 _PRIORITIES = (0, 0, 100, 100, 500, 2000)
 _PREEMPTOR = 1000

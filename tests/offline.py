@@ -12,7 +12,7 @@ from webhook.admission.review import BOTH, review_request
 from webhook.cli.main import main
 from webhook.config import load_settings
 from webhook.filter.choose import Chooser
-from webhook.ledger import Ledger
+from webhook.state.ledger import Ledger
 from webhook.wire.allocation import binding_annotations
 from webhook.wire.demands import read_applicant
 from webhook.wire.objects import Node, Pod, ResourceQuota

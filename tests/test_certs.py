@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from webhook import certs
 from webhook.cli import certs as command
 from webhook.model.errors import InputError
+from webhook.tls import certs
 
 
 def issue(*args):

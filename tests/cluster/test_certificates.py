@@ -9,8 +9,8 @@ import pytest
 from tests.deploy.installed import CONFIGURATIONS, SECRET, HelmRelease, Traffic, ca_bundles, handshake
 from tests.sandbox import wait_for
 from tests.sandbox.release import NAMESPACE
-from webhook import certs
-from webhook.cluster.rotation import Keyring
+from webhook.tls import certs
+from webhook.tls.rotation import Keyring
 
 LIFETIME = timedelta(seconds=16)
 

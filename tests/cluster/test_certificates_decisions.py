@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from webhook import certs
-from webhook.cluster.rotation import Terms, View, leaf_to_serve, next_keyring
 from webhook.model.errors import InputError
+from webhook.tls import certs
+from webhook.tls.rotation import Terms, View, leaf_to_serve, next_keyring
 
 TERMS = Terms(["npugate.example"], timedelta(seconds=64))
 START = datetime(2030, 1, 1, tzinfo=UTC)

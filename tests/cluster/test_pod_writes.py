@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from tests.sandbox.manifests import pod
-from webhook.cluster.api import ApiError, connect
-from webhook.cluster.pods import patch_pod
+from webhook.kube.api import ApiError, connect
+from webhook.kube.pods import patch_pod
 
 
 def test_only_another_uid_or_no_pod_counts_as_gone(control_plane):

@@ -5,7 +5,7 @@ import pytest
 from tests.deploy.installed import HelmRelease, Traffic, ca_bundles
 from tests.sandbox import manifests, wait_for
 from tests.sandbox.release import NAMESPACE
-from webhook import certs
+from webhook.tls import certs
 
 QUICK = {"admission": {"drainSeconds": 2}}
 

@@ -11,9 +11,9 @@ from tests.deploy.chart import MANIFESTS, Rejected, by_name, container, render, 
 from tests.sandbox.release import CHART
 from webhook import __version__
 from webhook.admission.rules import RULES
-from webhook.certs import development_pair
 from webhook.config import load_settings
 from webhook.model.policy import NamespacePolicy, NodeSelector, Policy, Trusted
+from webhook.tls.certs import development_pair
 
 AMD = {"amd": {"enabled": True}}
 CHIP = {

@@ -69,7 +69,7 @@ def test_two_pods_share_a_device_in_either_order_or_in_neither():
 
 def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
     monkeypatch.setattr(choose, "_MOST_RANKINGS", 4)
-    monkeypatch.setattr("webhook.ledger._MOST_DEPARTED_NODES", 1)
+    monkeypatch.setattr("webhook.state.ledger._MOST_DEPARTED_NODES", 1)
     for seed in range(25):
         rng = random.Random(seed)
         chip = random_host(rng).chip

@@ -9,9 +9,9 @@ from fractions import Fraction
 import msgspec
 
 from webhook.config import load_settings
-from webhook.ledger import Ledger
 from webhook.model.errors import InputError
 from webhook.model.quantity import parse_quantity
+from webhook.state.ledger import Ledger
 from webhook.wire.allocation import read_claim
 from webhook.wire.documents import read_config, read_documents
 from webhook.wire.inventory import read_devices

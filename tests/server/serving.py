@@ -3,7 +3,7 @@
 from tests.offline import review_body
 from tests.sandbox import Client, Process, free_port
 from tests.sandbox.release import NPUGATE
-from webhook.certs import development_pair
+from webhook.tls.certs import development_pair
 
 
 class Server(Process):

@@ -16,7 +16,7 @@ from tests.sandbox import Process, free_port, wait_for
 from tests.sandbox.manifests import pod
 from tests.sandbox.release import NPUGATE
 from tests.server.serving import serving
-from webhook.certs import development_pair
+from webhook.tls.certs import development_pair
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from webhook.certs import development_pair
 from webhook.model.errors import InputError
-from webhook.server.tls import ServingPair
+from webhook.tls.certs import development_pair
+from webhook.tls.serving import ServingPair
 
 
 def self_signed(until_year):

@@ -12,9 +12,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tests.sandbox import wait_for
-from webhook.certs import development_pair
 from webhook.server import transport
-from webhook.server.tls import ServingPair
+from webhook.tls.certs import development_pair
+from webhook.tls.serving import ServingPair
 
 START = b"POST / HTTP/1.1\r\nHost: npugate\r\n"
 UNREAD = b"POST /unread HTTP/1.1\r\nContent-Length: 2\r\n\r\n"

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _issue(folder: Path, hosts: Sequence[str]) -> None:
-    from webhook import certs  # cryptography is slow to import, and no other offline command needs it
+    from webhook.tls import certs  # cryptography is slow to import, and no other offline command needs it
 
     now = datetime.now(UTC)
     present = [name for name in _FILES if (folder / name).exists()]

@@ -42,7 +42,7 @@ def read_cluster(
         return load_snapshot(arguments.snapshot), arguments.namespace or "default"
     import asyncio
 
-    from webhook.cluster.collect import collect  # The client takes half a second to import.
+    from webhook.kube.collect import collect  # The client takes half a second to import.
 
     try:
         snapshot, namespace = asyncio.run(

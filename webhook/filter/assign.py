@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from webhook.filter.checks import grant_on, needs, obstacle
-from webhook.filter.groups import Merit, Unit, pick, units, whole_modules
+from webhook.filter.picking import Merit, Unit, pick, units, whole_modules
 from webhook.model.demand import Ask, ChipDemand, Demand
 from webhook.model.device import Load
 from webhook.model.holding import Grant, peak

@@ -9,10 +9,10 @@ from msgspec.structs import astuple
 from webhook.filter.fit import fit
 from webhook.filter.quota import Allowance
 from webhook.filter.ranking import Ranking, Rejection, rejection_of
-from webhook.ledger import Ledger
 from webhook.model.demand import Applicant, Demand
 from webhook.model.device import NodeState
 from webhook.model.holding import Holding
+from webhook.state.ledger import Ledger
 
 # Rankings are dropped, least recently used first, past this many node verdicts in all.
 _MOST_VERDICTS = 256_000

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from webhook.filter.assign import Assigner, Assignment, Effort
 from webhook.filter.checks import grant_on
-from webhook.filter.groups import network_share
+from webhook.filter.picking import network_share
 from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Chip
 from webhook.model.demand import Applicant, ChipDemand, Demand
 from webhook.model.device import NodeInfo, NodeState, node_state

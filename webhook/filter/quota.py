@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from webhook.ledger import Ledger
 from webhook.model.demand import Applicant, Demand
 from webhook.model.holding import Holding, peak, quota_charges
 from webhook.model.reasons import Reason, Refusal, Shortfall
+from webhook.state.ledger import Ledger
 
 
 class Allowance:

@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from webhook.filter.assign import Effort
 from webhook.filter.fit import could_ever_fit, fit, refusal
-from webhook.ledger import Ledger
 from webhook.model.demand import Demand
 from webhook.model.device import NodeInfo, NodeState
 from webhook.model.reasons import Reason, Refusal, Shortfall
+from webhook.state.ledger import Ledger
 
 _MOST_SHARED_ANSWERS = 1024
 

@@ -7,12 +7,12 @@ from copy import deepcopy
 from msgspec import Struct
 
 from webhook.admission.review import BOTH, is_opted_out, review_pod
-from webhook.ledger import Ledger
 from webhook.model.device import NodeState
 from webhook.model.errors import InputError
 from webhook.model.holding import Holding
 from webhook.model.text import quoted
 from webhook.report.snapshot import Snapshot
+from webhook.state.ledger import Ledger
 from webhook.wire import keys
 from webhook.wire.lock import NodeLock, needs_lock
 from webhook.wire.objects import Pod

@@ -14,7 +14,6 @@ from webhook.filter.choose import Chooser, Options
 from webhook.filter.fit import fit, refusal
 from webhook.filter.preempt import plan_preemption
 from webhook.filter.quota import Allowance
-from webhook.ledger import Ledger
 from webhook.model.demand import Applicant, Kind
 from webhook.model.device import NodeInfo, NodeState, node_state
 from webhook.model.errors import InputError
@@ -23,6 +22,7 @@ from webhook.model.policy import Settings
 from webhook.model.reasons import Refusal
 from webhook.model.text import counted, printable, shortened
 from webhook.report.wording import closeness, describe
+from webhook.state.ledger import Ledger
 from webhook.wire.demands import read_applicant
 from webhook.wire.objects import Pod
 from webhook.wire.quotas import RequestQuota

@@ -5,11 +5,11 @@ Written directly: at thousands of nodes, building prometheus-client's samples wo
 
 from collections import defaultdict
 
-from webhook.ledger import Ledger
 from webhook.model.catalogue import MIB, Catalogue
 from webhook.model.device import NodeState
 from webhook.model.text import printable
 from webhook.report.view import ContainerView, NodeView, container_views, node_view
+from webhook.state.ledger import Ledger
 
 Lines = defaultdict[str, list[str]]  # By metric name.
 

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from webhook.ledger import Ledger
 from webhook.model.errors import InputError
 from webhook.model.policy import SOFT_NODE, Settings
 from webhook.model.text import printable, shortened
+from webhook.state.ledger import Ledger
 from webhook.wire import keys
 from webhook.wire.documents import decode_text, read_documents
 from webhook.wire.limits import TooDeep

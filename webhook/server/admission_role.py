@@ -33,7 +33,7 @@ async def serve_admission(options: RoleOptions, managed: ManagedCertificate | No
     if managed:
         if api is None:
             raise InputError("--tls-secret needs a cluster; add --in-cluster or --kubeconfig")
-        from webhook.cluster.certificates import keep_certificate
+        from webhook.tls.keeper import keep_certificate
 
         role.jobs.append(
             partial(
@@ -48,7 +48,7 @@ async def serve_admission(options: RoleOptions, managed: ManagedCertificate | No
             )
         )
     elif not pair.loaded:
-        from webhook.certs import development_pair
+        from webhook.tls.certs import development_pair
 
         hosts = dict.fromkeys(filter(None, ("localhost", "127.0.0.1", "::1", options.listen.host)))
         _, certificate, key = development_pair(list(hosts))

@@ -3,9 +3,9 @@
 import zlib
 from collections.abc import AsyncIterator
 
-from webhook.ledger import Ledger
 from webhook.report.metrics import families, node_series, quota_series
 from webhook.server.pacing import Pace
+from webhook.state.ledger import Ledger
 
 _CHUNK = 16 * 2**10
 # A small window and table: setting up zlib's default ones takes longer than compressing a node's lines.

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from webhook.cluster.mirror import Mirror
-from webhook.cluster.scheduler import Scheduler
+from webhook.kube.mirror import Mirror
+from webhook.scheduler.verbs import Scheduler
 
 
 class WatchCollector(Collector):

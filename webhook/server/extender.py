@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from webhook.cluster.bind import BindError
-from webhook.cluster.scheduler import Scheduler
 from webhook.model.errors import InputError
+from webhook.scheduler.bind import BindError
+from webhook.scheduler.verbs import Scheduler
 from webhook.server.transport import BodyReader, RefusedBody
 from webhook.wire import extender
 

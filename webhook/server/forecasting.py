@@ -3,8 +3,8 @@
 import time
 
 from webhook.admission.verdict import Verdict
-from webhook.cluster.api import Api
-from webhook.cluster.mirror import Mirror
+from webhook.kube.api import Api
+from webhook.kube.mirror import Mirror
 from webhook.model.policy import Settings
 from webhook.report.forecast import forecast, unoffered
 from webhook.server.collectors import WatchCollector

@@ -8,12 +8,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from webhook.cluster.mirror import Mirror
-from webhook.ledger import Ledger
+from webhook.kube.mirror import Mirror
 from webhook.model.errors import InputError
 from webhook.model.text import quoted
 from webhook.report.view import container_views, node_view
 from webhook.server.pacing import Pace
+from webhook.state.ledger import Ledger
 
 _DEFAULT_LIMIT, _LARGEST_LIMIT = 500, 5000
 

@@ -29,11 +29,11 @@ from webhook.config import load_settings, read_file
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.server.reload import Reloader
-from webhook.server.tls import ServingPair
 from webhook.server.transport import Address, Listener
+from webhook.tls.serving import ServingPair
 
 if TYPE_CHECKING:
-    from webhook.cluster.api import Api
+    from webhook.kube.api import Api
 
 _LARGEST_PEM = 2**20
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -79,7 +79,7 @@ class Role:
         """A role reaches a cluster only when a flag says so."""
         if not (self.options.kubeconfig or self.options.in_cluster):
             return None
-        from webhook.cluster.api import connect  # The client takes 50 MB that admission can do without.
+        from webhook.kube.api import connect  # The client takes 50 MB that admission can do without.
 
         connection = connect(kubeconfig=self.options.kubeconfig, in_cluster=self.options.in_cluster)
         return await self.exits.enter_async_context(connection)

@@ -6,10 +6,10 @@ from functools import partial
 
 from msgspec import Struct
 
-from webhook.cluster.lease import ReportingLease
-from webhook.cluster.scheduler import Scheduler
+from webhook.kube.lease import ReportingLease
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
+from webhook.scheduler.verbs import Scheduler
 from webhook.server.allocation_metrics import AllocationMetrics
 from webhook.server.collectors import SchedulerCollector, WatchCollector
 from webhook.server.extender import ExtenderApp

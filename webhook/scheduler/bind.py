@@ -12,16 +12,16 @@ import time
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from webhook.cluster.api import ApiError, resource_path
-from webhook.cluster.lock import NodeLocks
-from webhook.cluster.mirror import Mirror
-from webhook.cluster.pods import get_pod, node_label, patch_pod, touch_pod
 from webhook.filter.fit import fit, refusal
 from webhook.filter.quota import Allowance
+from webhook.kube.api import ApiError, resource_path
+from webhook.kube.mirror import Mirror
+from webhook.kube.pods import get_pod, node_label, patch_pod, touch_pod
 from webhook.model.demand import Applicant
 from webhook.model.device import NodeInfo
 from webhook.model.errors import InputError
 from webhook.model.holding import Holding
+from webhook.scheduler.lock import NodeLocks
 from webhook.wire import keys
 from webhook.wire.allocation import binding_annotations
 from webhook.wire.demands import read_applicant

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
 
-from webhook.cluster.api import Api, Query, resource_path
-from webhook.cluster.pods import BINDING_PREFIX
-from webhook.cluster.watch import Watch, pages
 from webhook.filter.choose import Chooser
-from webhook.ledger import Ledger
+from webhook.kube.api import Api, Query, resource_path
+from webhook.kube.pods import BINDING_PREFIX
+from webhook.kube.watch import Watch, pages
 from webhook.model.policy import Settings
+from webhook.state.ledger import Ledger
 from webhook.wire import keys
 from webhook.wire.objects import Node, Pod, ResourceQuota
 

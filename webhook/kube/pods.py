@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from webhook.cluster.api import Api, ApiError, resource_path
-from webhook.cluster.watch import decode
+from webhook.kube.api import Api, ApiError, resource_path
+from webhook.kube.watch import decode
 from webhook.wire import keys
 from webhook.wire.objects import Pod
 

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from webhook.cluster.api import Api, ApiError, Query
+from webhook.kube.api import Api, ApiError, Query
 from webhook.model.errors import InputError
 from webhook.wire.limits import TooDeep, decode_json, without_deep_values
 from webhook.wire.objects import Object, version_number

@@ -7,19 +7,19 @@ from collections import Counter
 
 from msgspec import Struct
 
-from webhook.cluster.api import Api
-from webhook.cluster.bind import RESERVATION_SECONDS, Binder, BindError
-from webhook.cluster.caretaker import Caretaker
-from webhook.cluster.events import Events
-from webhook.cluster.lock import NodeLocks
-from webhook.cluster.mirror import Mirror
-from webhook.cluster.preemptor import Preemptor
-from webhook.cluster.waker import Waker
 from webhook.filter.choose import Options
+from webhook.kube.api import Api
+from webhook.kube.events import Events
+from webhook.kube.mirror import Mirror
 from webhook.model.holding import Holding
 from webhook.model.policy import Settings
 from webhook.model.reasons import Reason
 from webhook.model.text import counted
+from webhook.scheduler.bind import RESERVATION_SECONDS, Binder, BindError
+from webhook.scheduler.caretaker import Caretaker
+from webhook.scheduler.lock import NodeLocks
+from webhook.scheduler.preemptor import Preemptor
+from webhook.scheduler.waker import Waker
 from webhook.wire.demands import has_soft_preferences, read_applicant
 from webhook.wire.extender import BindRequest, Offer
 from webhook.wire.objects import Pod

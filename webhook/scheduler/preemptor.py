@@ -7,13 +7,13 @@ from collections import Counter
 
 import msgspec
 
-from webhook.cluster.api import ApiError
-from webhook.cluster.events import Events
-from webhook.cluster.evictions import disruption_budgets, evict
-from webhook.cluster.mirror import Mirror
-from webhook.cluster.pods import get_pod, patch_pod
 from webhook.filter.preempt import Plan, plan_preemption
 from webhook.filter.victims import Budget, Victims, within
+from webhook.kube.api import ApiError
+from webhook.kube.events import Events
+from webhook.kube.evictions import disruption_budgets, evict
+from webhook.kube.mirror import Mirror
+from webhook.kube.pods import get_pod, patch_pod
 from webhook.model.demand import Applicant
 from webhook.model.text import counted
 from webhook.wire import keys

@@ -11,9 +11,9 @@ from typing import Any, NoReturn, Protocol
 import msgspec
 from cryptography.x509 import Certificate
 
-from webhook import certs
-from webhook.cluster.api import Api, ApiError, resource_path
-from webhook.cluster.rotation import Keyring, Terms, View, leaf_to_serve, next_keyring
+from webhook.kube.api import Api, ApiError, resource_path
+from webhook.tls import certs
+from webhook.tls.rotation import Keyring, Terms, View, leaf_to_serve, next_keyring
 
 log = logging.getLogger(__name__)
 

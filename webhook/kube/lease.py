@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from webhook.cluster.api import Api, ApiError, resource_path
-from webhook.cluster.watch import decode
+from webhook.kube.api import Api, ApiError, resource_path
+from webhook.kube.watch import decode
 from webhook.wire.times import write_time
 
 _LEASE_SECONDS = 15

@@ -4,9 +4,9 @@ import time
 
 import msgspec
 
-from webhook.cluster.api import Api, ApiError, resource_path
-from webhook.cluster.pods import get_pod, touch_pod
-from webhook.cluster.watch import decode
+from webhook.kube.api import Api, ApiError, resource_path
+from webhook.kube.pods import get_pod, touch_pod
+from webhook.kube.watch import decode
 from webhook.wire import keys
 from webhook.wire.lock import NodeLock, needs_lock, read_lock, write_lock
 from webhook.wire.objects import Node

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from webhook.cluster.api import Api, ApiError, connect, resource_path
-from webhook.cluster.watch import pages
+from webhook.kube.api import Api, ApiError, connect, resource_path
+from webhook.kube.watch import pages
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.report.snapshot import Snapshot, is_device_pod

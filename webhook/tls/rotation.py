@@ -10,9 +10,9 @@ from datetime import datetime, timedelta
 
 from cryptography.x509 import Certificate
 
-from webhook import certs
-from webhook.certs import Pair
 from webhook.model.errors import InputError
+from webhook.tls import certs
+from webhook.tls.certs import Pair
 
 SHORTEST_LIFETIME = timedelta(seconds=10)
 LONGEST_LIFETIME = timedelta(days=3650)

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from webhook.cluster.api import Api, ApiError, resource_path
-from webhook.cluster.watch import pages
 from webhook.filter.victims import Budget
+from webhook.kube.api import Api, ApiError, resource_path
+from webhook.kube.watch import pages
 from webhook.model.holding import Holding
 from webhook.wire.disruption import DisruptionBudget
 from webhook.wire.objects import Pod

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 
-from webhook.cluster.api import ApiError, resource_path
-from webhook.cluster.lock import NodeLocks
-from webhook.cluster.mirror import Mirror
+from webhook.kube.api import ApiError, resource_path
+from webhook.kube.mirror import Mirror
 from webhook.model.policy import SOFT_NODE
+from webhook.scheduler.lock import NodeLocks
 from webhook.wire.lock import NodeLock
 from webhook.wire.objects import Node
 

@@ -5,7 +5,7 @@ import logging
 import time
 from typing import Any, Protocol
 
-from webhook.cluster.api import Api, ApiError, resource_path
+from webhook.kube.api import Api, ApiError, resource_path
 from webhook.model.text import shortened
 from webhook.wire.times import write_time
 

@@ -11,12 +11,12 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from webhook.cluster.api import ApiError
-from webhook.cluster.mirror import Mirror
-from webhook.cluster.pods import touch_pod
 from webhook.filter.assign import Effort
 from webhook.filter.fit import fit
 from webhook.filter.quota import Allowance
+from webhook.kube.api import ApiError
+from webhook.kube.mirror import Mirror
+from webhook.kube.pods import touch_pod
 from webhook.model.demand import Applicant, Demand
 from webhook.model.errors import InputError
 from webhook.wire.demands import read_applicant

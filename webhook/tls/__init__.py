@@ -1,0 +1,1 @@
+"""Certificates: issuing, rotating and serving them."""
