@@ -26,7 +26,7 @@ lint: $(READY) ## ruff, mypy and the layer check
 certs: $(READY) ## A development CA and serving pair in certs/
 	$(BIN)/npugate certs --out certs
 
-manifests: $(READY) ## Write the plain manifests, and the rule names in the chart's schema
+manifests: $(READY) ## Write the plain manifests, and the names of rules and vendors in the chart's schema
 	$(BIN)/python -m tests.deploy.chart
 
 $(READY): pyproject.toml constraints.txt

@@ -13,10 +13,8 @@ from webhook.model.catalogue import Catalogue, Chip
 from webhook.model.errors import InputError
 from webhook.model.policy import NO_MODE, NamespacePolicy, NodeSelector, Policy, Settings, Trusted
 from webhook.model.text import nearest, printable, quoted
-from webhook.vendors import amd, ascend
+from webhook.vendors import VENDORS
 from webhook.wire.documents import read_config
-
-_VENDORS = (ascend, amd)
 
 _CONFIG_MAP_KEY = "device-config.yaml"
 _LARGEST_FILE = 4 * 2**20
@@ -28,14 +26,16 @@ def load_settings(policy_path: str | None = None, device_config_path: str | None
     """With no file, the built-in catalogue and defaults apply."""
     with _reading(device_config_path):
         if device_config_path is None:
-            catalogue = _joined([vendor.built_in() for vendor in _VENDORS])
+            catalogue = _joined([vendor.built_in() for vendor in VENDORS])
         else:
             catalogue = _read_catalogue(read_file(device_config_path, _LARGEST_FILE))
     with _reading(policy_path):
         policy = Policy() if policy_path is None else _read_policy(read_file(policy_path, _LARGEST_FILE))
         _check_names(policy, catalogue)
         chips = {chip.name: _bounded(chip, policy) for chip in catalogue.chips.values()}
-        handled = [chip for chip in chips.values() if policy.vendors is None or chip.vendor in policy.vendors]
+        handled = [
+            chip for chip in chips.values() if policy.vendors is None or chip.vendor.name in policy.vendors
+        ]
         catalogue = Catalogue(handled, catalogue.soft_by_default)
         aliases = Catalogue(_alias(name, chips[chip], catalogue) for name, chip in policy.aliases.items())
     return Settings(catalogue, policy, aliases)
@@ -85,7 +85,7 @@ def _policy_hint(error: str) -> str:
 
 
 def _check_names(policy: Policy, catalogue: Catalogue) -> None:
-    vendors = [vendor.NAME for vendor in _VENDORS]
+    vendors = [vendor.name for vendor in VENDORS]
     modes = (*policy.modes, NO_MODE)
     _check_known("vendor", policy.vendors or (), vendors)
     _check_known("chip", [*policy.max_devices_per_node, *policy.aliases.values()], catalogue.chips)
@@ -128,15 +128,15 @@ def _alias(name: str, chip: Chip, catalogue: Catalogue) -> Chip:
 def _read_catalogue(data: bytes) -> Catalogue:
     sections = next(_device_configs(read_config(data)), {})
     parts = []
-    for vendor in _VENDORS:
-        if vendor.SECTION in sections:
+    for vendor in VENDORS:
+        if vendor.section in sections:
             try:
-                parts.append(vendor.from_section(sections[vendor.SECTION]))
+                parts.append(vendor.from_section(sections[vendor.section]))
             except msgspec.ValidationError as error:
-                raise InputError(f"{vendor.SECTION}: {error}") from None
+                raise InputError(f"{vendor.section}: {error}") from None
     catalogue = _joined(parts)
     if not catalogue.chips:
-        wanted = " or ".join(vendor.SECTION for vendor in _VENDORS)
+        wanted = " or ".join(vendor.section for vendor in VENDORS)
         raise InputError(
             f"has no chips under {wanted}; give HAMi's {_CONFIG_MAP_KEY}, or the ConfigMap with it"
         )
@@ -152,7 +152,7 @@ def _device_configs(documents: list[Any]) -> Iterator[dict[str, Any]]:
             yield from _device_configs(read_config(data[_CONFIG_MAP_KEY].encode()))
         elif isinstance(document.get("items"), list):
             yield from _device_configs(document["items"])
-        elif any(vendor.SECTION in document for vendor in _VENDORS):
+        elif any(vendor.section in document for vendor in VENDORS):
             yield document
 
 

@@ -11,6 +11,7 @@ from tests.sandbox.binaries import KUBERNETES_VERSION
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import CHART, NAMESPACE, ROOT
 from webhook.admission.rules import RULES
+from webhook.config import VENDORS
 
 MANIFESTS = ROOT / "deploy/manifests"
 IMAGE = {"image": {"repository": "localhost/npugate"}}
@@ -53,15 +54,17 @@ def webhooks(objects):
     return {each["name"]: each for manifest in objects.values() for each in manifest.get("webhooks", [])}
 
 
-def write_rule_names():
-    """So that a misspelt rule fails the install."""
+def write_names():
+    """So that a misspelt rule or vendor fails the install."""
     schema = CHART / "values.schema.json"
     names = ",\n".join(f'          "{name}"' for name in RULES)
     listed = re.compile(r'("propertyNames": \{\s*"enum": \[\n).*?(\n *\])', re.DOTALL)
-    schema.write_text(listed.sub(lambda match: match[1] + names + match[2], schema.read_text()))
+    text = listed.sub(lambda match: match[1] + names + match[2], schema.read_text())
+    vendors = json.dumps([vendor.name for vendor in VENDORS])
+    schema.write_text(re.sub(r'("vendors": .*"enum": )\[.*\]', rf"\1{vendors}", text))
 
 
 if __name__ == "__main__":
-    write_rule_names()
+    write_names()
     header = "# Written by `make manifests`. Change the chart, not this file.\n"
     (MANIFESTS / "npugate.yaml").write_text(header + template())

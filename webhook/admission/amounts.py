@@ -32,7 +32,11 @@ def settle_memory(subject: Subject, request: Request, editor: PodEditor) -> None
         return
     if asked and subject.mode == HAMI_CORE:
         return
-    memory = chip.rounded_memory(chip.mebibytes(asked)) if asked else chip.memory_allocatable
+    memory = (
+        chip.vendor.given_memory(chip, chip.mebibytes(asked), subject.mode)
+        if asked
+        else chip.memory_allocatable
+    )
     # Rounding down is safe: the amount is rounded up to the same slice again when it is booked.
     amount = max(memory // chip.memory_factor, 1)
     if amount != asked:

@@ -47,7 +47,7 @@ class Subject:
         self.written_annotations = dict(pod.annotations)
         self.containers = containers_of(pod)
         self.requests = device_requests(self.containers, settings.catalogue)
-        self.npus = [request for request in self.requests if request.chip.has_modes]
+        self.npus = [request for request in self.requests if request.chip.vendor.modes]
         self.foreign = self._foreign_names()
         self.aliased = device_requests(self.containers, settings.aliases) if self.foreign else []
         self.states_hardware = False

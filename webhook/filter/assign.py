@@ -44,8 +44,7 @@ class Assigner:
             return [(asks[0], chosen)] if chosen else None
         if not self._is_plausible():
             return None
-        # The Ascend plugin gives every container on an NPU the last one's slice.
-        unequal = self._chip.has_modes and len({(ask.memory, ask.cores) for ask in asks}) > 1
+        unequal = not self._chip.vendor.mixes_slices and len({(ask.memory, ask.cores) for ask in asks}) > 1
         for keep_apart in (True, False) if unequal else (False,):
             self._keep_apart = keep_apart
             assignment, _ = self._greedy()

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from webhook.model.catalogue import FULL_CORES, Chip
+from webhook.model.catalogue import Chip
 from webhook.model.demand import Ask, ChipDemand, DeviceFilter
-from webhook.model.device import Device, Load, takes_all_cores
+from webhook.model.device import Device, Load
 from webhook.model.holding import Grant, use_of
 from webhook.model.reasons import Reason
 
@@ -17,13 +17,8 @@ _NO_SLOT, _EXCLUSIVE, _NO_MEMORY = Reason.SLOTS, Reason.EXCLUSIVE, Reason.MEMORY
 
 
 def grant_on(device: Device, chip: Chip, ask: Ask) -> Grant:
-    cores = compute_units(device, ask.cores) if chip.compute_units else ask.cores
+    cores = chip.vendor.booked_cores(device, ask.cores)
     return Grant(chip.name, device.id, ask.position, ask.kind, ask.memory or device.memory, cores, ask.cores)
-
-
-def compute_units(device: Device, percent: int) -> int:
-    units = max(1, device.cores * percent // FULL_CORES)
-    return min(-(-units // device.core_step) * device.core_step, max(units, device.cores))
 
 
 def needs(device: Device, chip: Chip, ask: Ask, own: Sequence[Grant] | None) -> tuple[int, int, int]:
@@ -31,11 +26,7 @@ def needs(device: Device, chip: Chip, ask: Ask, own: Sequence[Grant] | None) -> 
     if own:
         use = use_of(sorted([*own, grant_on(device, chip, ask)], key=lambda grant: grant.position))
         return use.slots, use.memory, use.cores
-    return (
-        1,
-        ask.memory or device.memory,
-        compute_units(device, ask.cores) if chip.compute_units else ask.cores,
-    )
+    return 1, ask.memory or device.memory, ask.cores and chip.vendor.booked_cores(device, ask.cores)
 
 
 def obstacle(
@@ -44,8 +35,7 @@ def obstacle(
     device, chip = load.device, demand.chip
     if not device.healthy:
         return _UNHEALTHY
-    # An AMD device's type is its product name.
-    if device.type != chip.name and not chip.compute_units:
+    if device.other_chip:
         return _WRONG_TYPE
     if demand.devices and (unwanted := _unwanted(device, demand.devices)):
         return unwanted
@@ -62,7 +52,7 @@ def obstacle(
         return None
     if not ask.cores and 0 < device.cores <= load.cores:
         return Reason.CORES_EXHAUSTED, 1, 0
-    if load.exclusive or (cores and takes_all_cores(chip, device, cores)):
+    if load.exclusive or 0 < device.sole_cores <= cores:
         return _EXCLUSIVE, 0, 0
     return None
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from webhook.filter.assign import Assigner, Assignment, Effort
 from webhook.filter.checks import grant_on
 from webhook.filter.picking import network_share
-from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Chip
+from webhook.model.catalogue import Chip
 from webhook.model.demand import Applicant, ChipDemand, Demand
 from webhook.model.device import NodeInfo, NodeState, node_state
 from webhook.model.holding import Holding, Standing, uses_of
@@ -53,9 +53,8 @@ def fit(state: NodeState, demand: Demand, effort: Effort | None = None) -> Place
         if assignment is None:
             return None
         assignments.append((wanted.chip, assignment))
-        if wanted.chip.networked:
-            for ask, loads in assignment:
-                rank += _NETWORK_WEIGHT * (1 - network_share(loads)) if ask.count > 1 else 0
+        for ask, loads in assignment:
+            rank += _NETWORK_WEIGHT * (1 - network_share(loads)) if ask.count > 1 else 0
     return Placement(state.info.name, rank, assignments)
 
 
@@ -93,7 +92,7 @@ def node_shortfall(state: NodeState, wanted: ChipDemand, mode: str | None) -> Sh
     for ask in wanted.asks:
         if ask.count > present:
             return Shortfall(Reason.TOO_FEW_DEVICES, ask.count, present)
-    if chip.has_modes and not _mode_fits(wanted, mode, state.info.soft):
+    if not chip.vendor.serves(chip, wanted.asks, mode, state.info.soft):
         return Shortfall(Reason.MODE)
     if chip.name in state.blocked:
         # Tenants read this, so it does not name the pod.
@@ -101,9 +100,3 @@ def node_shortfall(state: NodeState, wanted: ChipDemand, mode: str | None) -> Sh
             Reason.GRANT_UNREADABLE, detail=f"a pod's {chip.keys.allocated}; npugate audit names it"
         )
     return None
-
-
-def _mode_fits(wanted: ChipDemand, mode: str | None, soft_node: bool) -> bool:
-    if mode == TEMPLATE and soft_node:
-        return not any(ask.memory and wanted.chip.template_for(ask.memory) for ask in wanted.asks)
-    return soft_node or mode != HAMI_CORE

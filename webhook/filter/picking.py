@@ -31,7 +31,7 @@ def pick(
         return None
     if len(fitting) == count and not chip.paired:
         return fitting
-    if chip.modular:
+    if fitting[0].device.module is not None:
         return _pick_dies(chip, fitting, count, merit, present)
     groups: dict[int | None, list[tuple[Merit, int, Load]]] = {}
     for entry in sorted([(merit(load), place, load) for place, load in enumerate(fitting)]):

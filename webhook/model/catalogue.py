@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from webhook.model.quantity import Amount
+from webhook.model.vendor import Vendor
 
 TEMPLATE = "template"
 HAMI_CORE = "hami-core"
@@ -40,7 +41,7 @@ class ChipKeys(Struct, frozen=True):
 
 class Chip(Struct, frozen=True, kw_only=True, cache_hash=True):
     name: str
-    vendor: str
+    vendor: Vendor
     keys: ChipKeys
     count_resource: str
     memory_resource: str
@@ -52,15 +53,8 @@ class Chip(Struct, frozen=True, kw_only=True, cache_hash=True):
     max_per_node: int = DEFAULT_MAX_PER_NODE
     runtime_class: str = ""
     overwrite_env: bool = False
-    # Sliced by template or by hami-core, as the pod's vnpu-mode says.
-    has_modes: bool = False
-    # Cores are asked in percent but booked in compute units, which a pod keeps until it ends.
-    compute_units: bool = False
-    # Two dies sit on a module; `paired` says that they only work together.
-    modular: bool = False
-    paired: bool = False
-    # Devices that share a NetworkID talk faster.
-    networked: bool = False
+    noun: str = "device"  # What people call one.
+    paired: bool = False  # Two dies of a module only work together.
 
     def resource(self, dimension: Dimension) -> str:
         if dimension == "count":
@@ -78,12 +72,6 @@ class Chip(Struct, frozen=True, kw_only=True, cache_hash=True):
             if memory <= template.memory:
                 return template
         return None
-
-    def rounded_memory(self, memory: int) -> int:
-        """What the driver really gives outside hami-core: a template, else the whole device."""
-        if template := self.template_for(memory):
-            return template.memory
-        return self.memory_allocatable if memory <= self.memory_capacity else memory
 
 
 class Catalogue:

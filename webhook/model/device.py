@@ -18,12 +18,11 @@ class Device(Struct, frozen=True, gc=False):
     advertised_cores: int
     healthy: bool
     numa: int = 0
-    network: int | None = None
+    module: int | None = None
+    network: int | None = None  # Devices that share one talk faster.
     core_step: int = 1
-
-    @property
-    def module(self) -> int:
-        return self.index // 2
+    sole_cores: int = FULL_CORES  # A pod that books so many must have the device to itself. 0: none must.
+    other_chip: bool = False  # It is listed under a chip that it is not.
 
 
 class Inventory(Struct, frozen=True, gc=False):
@@ -68,11 +67,6 @@ class NodeState(Struct, frozen=True, gc=False):
     usage: float  # HAMi's node score: 0 when empty, 30 when full.
 
 
-def takes_all_cores(chip: Chip, device: Device, cores: int) -> bool:
-    """Whether a pod that books so many cores must have the device to itself."""
-    return cores > 0 and not chip.compute_units and (cores >= FULL_CORES or cores >= device.cores)
-
-
 _NO_CHIPS: frozenset[str] = frozenset()
 
 
@@ -93,9 +87,7 @@ def node_state(info: NodeInfo, holdings: Iterable[Holding]) -> NodeState:
             load.slots += use.slots
             load.memory += use.memory
             load.cores += use.cores
-            if holding.mutex or (
-                use.cores and takes_all_cores(info.inventories[use.chip].chip, load.device, use.cores)
-            ):
+            if holding.mutex or 0 < load.device.sole_cores <= use.cores:
                 load.exclusive = True
     loads = {name: list(chip_loads.values()) for name, chip_loads in by_id.items()}
     return NodeState(info, present, loads, blocked, _usage(loads))

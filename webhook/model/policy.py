@@ -26,7 +26,7 @@ class NodeSelector(_Section, frozen=True):
 
     def matches(self, chip: Chip, mode: str | None, namespace: str) -> bool:
         return (
-            (not self.vendors or chip.vendor in self.vendors)
+            (not self.vendors or chip.vendor.name in self.vendors)
             and (not self.chips or chip.name in self.chips)
             and (not self.modes or (mode or NO_MODE) in self.modes)
             and (not self.namespaces or namespace in self.namespaces)

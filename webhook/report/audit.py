@@ -7,6 +7,7 @@ from copy import deepcopy
 from msgspec import Struct
 
 from webhook.admission.review import BOTH, is_opted_out, review_pod
+from webhook.model.catalogue import Catalogue
 from webhook.model.device import NodeState
 from webhook.model.errors import InputError
 from webhook.model.holding import Holding
@@ -45,7 +46,13 @@ def audit(snapshot: Snapshot, ledger: Ledger, lock_timeout: float) -> list[Fault
         for holding in state.holdings:
             faults += _grant_faults(holding, state)
     for node, lock in ledger.locks.items():
-        if why := _staleness(lock, pods.get((lock.namespace, lock.pod)), snapshot.taken, lock_timeout):
+        if why := _staleness(
+            lock,
+            pods.get((lock.namespace, lock.pod)),
+            snapshot.taken,
+            lock_timeout,
+            ledger.settings.catalogue,
+        ):
             message = f"{keys.NODE_LOCK} is {quoted(lock.text)}, but {why}; a running extender clears it"
             faults.append(Fault("stale-lock", node, None, None, message))
     return sorted(
@@ -137,7 +144,7 @@ def _grant_faults(holding: Holding, state: NodeState) -> Iterator[Fault]:
 
     for chip, why in holding.unreadable:
         yield fault("unreadable", f"{why}; no pod gets {chip} on this node until it ends")
-    dies: Counter[tuple[str, int, int]] = Counter()
+    dies: Counter[tuple[str, int, int | None]] = Counter()
     for grant in holding.grants:
         inventory = state.info.inventories.get(grant.chip)
         device = (
@@ -161,7 +168,9 @@ def _grant_faults(holding: Holding, state: NodeState) -> Iterator[Fault]:
             )
 
 
-def _staleness(lock: NodeLock, holder: Pod | None, now: float, timeout: float) -> str | None:
+def _staleness(
+    lock: NodeLock, holder: Pod | None, now: float, timeout: float, catalogue: Catalogue
+) -> str | None:
     age = lock.age(now)
     if lock.taken is None:
         return "that cannot be read"
@@ -169,6 +178,6 @@ def _staleness(lock: NodeLock, holder: Pod | None, now: float, timeout: float) -
         return "its pod is gone or finished"
     if age >= timeout:
         return f"that is {age:.0f} s old"
-    if holder and holder.spec.node_name and not needs_lock(holder) and age >= _SETTLED_SECONDS:
+    if holder and holder.spec.node_name and not needs_lock(holder, catalogue) and age >= _SETTLED_SECONDS:
         return "its pod has been served"
     return None

@@ -47,7 +47,6 @@ _LEGACY = (
     "QuotaUsed",
 )
 _ZONE = 'zone="vGPU"'
-_PROVIDERS = {"amd": "AMD"}
 
 
 def families(legacy: bool) -> dict[str, str]:
@@ -141,8 +140,11 @@ def _add_container(lines: Lines, container: ContainerView, catalogue: Catalogue,
         f"container_pod_uuid={_quoted(f'{container.container}:{container.pod_uid}')}"
     )
     for grant in container.devices:
-        uuid, kind, vendor = _quoted(grant.id), _quoted(grant.type), catalogue.chips[grant.chip].vendor
-        provider = _PROVIDERS.get(vendor) or vendor.title()
+        uuid, kind, provider = (
+            _quoted(grant.id),
+            _quoted(grant.type),
+            catalogue.chips[grant.chip].vendor.title,
+        )
         hami = f"{{{names},device_uuid={uuid}}}"
         web_ui = f'{{{web_ui_names},provider="{provider}",device_type={kind},device_uuid={uuid}}}'
         lines["hami_vgpu_memory_allocated_bytes"].append(f"{hami} {grant.allocated_mem * MIB}")

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from webhook.model.catalogue import FULL_CORES, HAMI_CORE, TEMPLATE, Chip
+from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Chip
 from webhook.model.device import Device, Load, NodeState
 from webhook.model.holding import Grant, Holding, by_device, peak
 
@@ -73,20 +73,11 @@ def core_share(chip: Chip, device: Device, grants: list[tuple[list[Grant], str |
 
     Parts are summed before they are rounded. None if the device's total is not known.
     """
-    total = device.cores if chip.compute_units else device.memory
+    total, part = chip.vendor.share_total(device), chip.vendor.share_part
     if not total:
         return None
-    parts = sum(
-        peak([(grant.kind, _part(chip, total, grant, mode)) for grant in own]) for own, mode in grants
-    )
-    return -(-parts // total) if chip.compute_units else parts // total
-
-
-def _part(chip: Chip, total: int, grant: Grant, mode: str | None) -> int:
-    """A grant's share, times the total."""
-    if chip.compute_units:
-        return FULL_CORES * grant.cores
-    return grant.cores * total if mode == HAMI_CORE and grant.cores else FULL_CORES * grant.memory
+    parts = sum(peak([(grant.kind, part(device, grant, mode)) for grant in own]) for own, mode in grants)
+    return chip.vendor.rounded_share(parts, total)
 
 
 def node_view(state: NodeState) -> NodeView:
@@ -115,12 +106,12 @@ def _device_view(
         chip=chip.name,
         type=device.type,
         healthy=device.healthy,
-        module=device.module if chip.modular else None,
+        module=device.module,
         slots=device.slots,
         allocated_slots=load.slots,
         memory=device.memory,
         allocated_mem=load.memory,
-        core_limit=None if share is None else device.cores if soft and chip.has_modes else FULL_CORES,
+        core_limit=None if share is None else chip.vendor.share_limit(device, soft),
         allocated_cores=share,
         raw_core_limit=device.advertised_cores,
         raw_allocated_cores=load.cores,
@@ -135,10 +126,10 @@ def _chip_view(state: NodeState, name: str) -> ChipView:
     modules = len(idle) - len({device.module for device in idle})
     return ChipView(
         chip=name,
-        mode=(HAMI_CORE if state.info.soft else TEMPLATE) if chip.has_modes else None,
+        mode=(HAMI_CORE if state.info.soft else TEMPLATE) if chip.vendor.modes else None,
         unhealthy_devices=sum(not load.device.healthy for load in loads),
         free_devices=len(idle),
-        free_modules=modules if chip.modular else None,
+        free_modules=modules if chip.noun == "die" else None,
         stranded_dies=len(idle) - 2 * modules if chip.paired else None,
         fault=inventory.fault or (f"a pod's {chip.keys.allocated} cannot be read" if blocked else None),
     )

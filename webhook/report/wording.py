@@ -22,7 +22,7 @@ def describe(refusal: Refusal, demand: Demand, catalogue: Catalogue, *, brief: b
     chip = catalogue.chips.get(refusal.chip)
     if chip is None or not refusal.shortfalls[0].devices:
         return printable(_about_node(refusal.shortfalls[0], refusal.chip, demand))
-    noun = "die" if chip.modular else "device"
+    noun = chip.noun
     others = ", ".join(
         _about_devices(short, chip, noun)
         for short in refusal.shortfalls
@@ -65,7 +65,7 @@ def _about_devices(short: Shortfall, chip: Chip, noun: str) -> str:
         return text
     if not short.free and short.reason == Reason.MEMORY:
         return f"{counted(short.devices, noun)} {'are' if short.devices > 1 else 'is'} full"
-    unit = " MiB" if short.reason == Reason.MEMORY else " compute units" if chip.compute_units else "%"
+    unit = " MiB" if short.reason == Reason.MEMORY else chip.vendor.core_unit
     return f"{text} ({short.needed}{unit} needed, at most {short.free} free)"
 
 

@@ -27,7 +27,7 @@ class Caretaker:
     def observe(self, node: Node) -> None:
         """The plugin publishes a node's mode as an annotation, which no selector can match."""
         info = self._ledger.nodes[node.name]
-        has_npus = any(inventory.chip.has_modes for inventory in info.inventories.values())
+        has_npus = any(inventory.chip.vendor.modes for inventory in info.inventories.values())
         if SOFT_NODE in node.annotations or (info.soft and has_npus):
             label = "true" if info.soft else "false"
         else:

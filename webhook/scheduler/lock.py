@@ -7,6 +7,7 @@ import msgspec
 from webhook.kube.api import Api, ApiError, resource_path
 from webhook.kube.pods import get_pod, touch_pod
 from webhook.kube.watch import decode
+from webhook.model.catalogue import Catalogue
 from webhook.wire import keys
 from webhook.wire.lock import NodeLock, needs_lock, read_lock, write_lock
 from webhook.wire.objects import Node
@@ -16,8 +17,9 @@ _CALL_SECONDS = 5
 
 
 class NodeLocks:
-    def __init__(self, api: Api, timeout: float) -> None:
+    def __init__(self, api: Api, catalogue: Catalogue, timeout: float) -> None:
         self._api = api
+        self._catalogue = catalogue
         self.timeout = timeout
 
     async def read(self, name: str) -> Node:
@@ -45,7 +47,7 @@ class NodeLocks:
         return (
             holder is None
             or holder.spec.node_name != node.name
-            or not needs_lock(holder)
+            or not needs_lock(holder, self._catalogue)
             or age >= self.timeout
         )
 

@@ -44,7 +44,7 @@ class Scheduler:
         self.mirror = mirror = Mirror(api, settings)
         self.ledger = mirror.ledger
         self.waker = Waker(mirror)
-        locks = NodeLocks(api, lock_timeout)
+        locks = NodeLocks(api, settings.catalogue, lock_timeout)
         self._events = Events(api)
         self.preemptor = Preemptor(mirror, self._events)
         self._binder = Binder(mirror, locks)

@@ -1,1 +1,7 @@
-"""Chip data: one module a vendor."""
+"""One module a vendor."""
+
+from importlib import import_module
+
+from webhook.model.vendor import Vendor
+
+VENDORS: list[Vendor] = [import_module(f"{__name__}.{name}").VENDOR for name in ("ascend", "amd")]

@@ -1,14 +1,26 @@
 """Huawei Ascend: the built-in chips, and the `vnpus` section of HAMi's device config."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from webhook.model.catalogue import DEFAULT_MAX_PER_NODE, Catalogue, Chip, ChipKeys, Template
-
-NAME = "ascend"
-SECTION = "vnpus"
+from webhook.model.catalogue import (
+    DEFAULT_MAX_PER_NODE,
+    FULL_CORES,
+    HAMI_CORE,
+    TEMPLATE,
+    Catalogue,
+    Chip,
+    ChipKeys,
+    Template,
+)
+from webhook.model.demand import Ask
+from webhook.model.device import Device
+from webhook.model.holding import Grant
+from webhook.model.vendor import Vendor
 
 _MODULAR = "Ascend910C"
 _DIES_PER_NODE = 16
@@ -43,25 +55,83 @@ class _Section(Struct, rename="camel"):
     overwrite_env: bool = False
 
 
-def built_in() -> Catalogue:
-    of_64g = {"vir05_1c_16g": 16384, "vir10_3c_32g": 32768}
-    entries = (
-        _entry("Ascend910A", 32768, {"vir02": 2184, "vir04": 4369, "vir08": 8738, "vir16": 17476}),
-        _entry("Ascend910B2", 65536, {"vir03_1c_8g": 8192, "vir06_1c_16g": 16384, "vir12_3c_32g": 32768}),
-        _entry("Ascend910B3", 65536, of_64g),
-        _entry("Ascend910B4-1", 65536, of_64g),
-        _entry("Ascend910B4", 32768, {"vir05_1c_8g": 8192, "vir10_3c_16g": 16384}),
-        _entry("Ascend310P", 21527, {"vir01": 3072, "vir02": 6144, "vir04": 12288}, capacity=24576),
-        _entry("Ascend910C", 65536, of_64g),
-    )
-    return _catalogue(_Section(entries))
+class Ascend(Vendor):
+    name = "ascend"
+    title = "Ascend"
+    section = "vnpus"
+    modes = (TEMPLATE, HAMI_CORE)
+    mixes_slices = False  # The plugin gives every container on an NPU the last one's slice.
+
+    def built_in(self) -> Catalogue:
+        of_64g = {"vir05_1c_16g": 16384, "vir10_3c_32g": 32768}
+        entries = (
+            _entry("Ascend910A", 32768, {"vir02": 2184, "vir04": 4369, "vir08": 8738, "vir16": 17476}),
+            _entry("Ascend910B2", 65536, {"vir03_1c_8g": 8192, "vir06_1c_16g": 16384, "vir12_3c_32g": 32768}),
+            _entry("Ascend910B3", 65536, of_64g),
+            _entry("Ascend910B4-1", 65536, of_64g),
+            _entry("Ascend910B4", 32768, {"vir05_1c_8g": 8192, "vir10_3c_16g": 16384}),
+            _entry("Ascend310P", 21527, {"vir01": 3072, "vir02": 6144, "vir04": 12288}, capacity=24576),
+            _entry("Ascend910C", 65536, of_64g),
+        )
+        return _catalogue(_Section(entries))
+
+    def from_section(self, section: Any) -> Catalogue:
+        """Up to HAMi 2.8 the section is the list of chips itself."""
+        if isinstance(section, list):
+            return _catalogue(_Section(msgspec.convert(section, tuple[_Entry, ...], strict=False)))
+        return _catalogue(msgspec.convert(section, _Section, strict=False))
+
+    def device(self, chip: Chip, listed: Device, custom: Mapping[str, Any], soft: bool) -> Device:
+        network = custom.get("NetworkID")
+        # Older plugins advertise physical cores on a soft node, where cores are percentages.
+        cores = max(FULL_CORES, listed.cores) if soft else listed.cores
+        return replace(
+            listed,
+            cores=cores,
+            sole_cores=min(FULL_CORES, cores) or 1,
+            other_chip=listed.type != chip.name,
+            module=listed.index // 2 if chip.noun == "die" else None,
+            network=network if chip.name.startswith("Ascend910") and isinstance(network, int) else None,
+        )
+
+    def plugin_annotations(
+        self, chip: Chip, grants: Sequence[Grant], mode: str | None, seconds: str
+    ) -> dict[str, str]:
+        slices = msgspec.json.encode([_slice(grant, chip, mode) for grant in grants]).decode()
+        return {chip.keys.runtime: slices, "predicate-time": seconds}
+
+    def given_memory(self, chip: Chip, memory: int, mode: str | None) -> int:
+        """Outside hami-core the driver gives a template, else the whole device."""
+        if mode == HAMI_CORE:
+            return memory
+        if template := chip.template_for(memory):
+            return template.memory
+        return chip.memory_allocatable if memory <= chip.memory_capacity else memory
+
+    def serves(self, chip: Chip, asks: Sequence[Ask], mode: str | None, soft: bool) -> bool:
+        if mode == TEMPLATE and soft:
+            return not any(ask.memory and chip.template_for(ask.memory) for ask in asks)
+        return soft or mode != HAMI_CORE
+
+    def share_part(self, device: Device, grant: Grant, mode: str | None) -> int:
+        return super().share_part(device, grant, mode) if mode == HAMI_CORE else FULL_CORES * grant.memory
+
+    def share_limit(self, device: Device, soft: bool) -> int:
+        return device.cores if soft else FULL_CORES
 
 
-def from_section(section: Any) -> Catalogue:
-    """Up to HAMi 2.8 the section is the list of chips itself."""
-    if isinstance(section, list):
-        return _catalogue(_Section(msgspec.convert(section, tuple[_Entry, ...], strict=False)))
-    return _catalogue(msgspec.convert(section, _Section, strict=False))
+VENDOR = Ascend()
+
+
+def _slice(grant: Grant, chip: Chip, mode: str | None) -> dict[str, Any]:
+    template = None if mode == HAMI_CORE else chip.template_for(grant.memory)
+    entry = {
+        "UUID": grant.device,
+        "temp": template and template.name,
+        "memory": grant.memory,
+        "core": grant.cores,
+    }
+    return {key: value for key, value in entry.items() if value}
 
 
 def _entry(word: str, memory: int, templates: dict[str, int], capacity: int = 0) -> _Entry:
@@ -86,7 +156,7 @@ def _chip(entry: _Entry, section: _Section) -> Chip:
     templates = sorted(entry.templates, key=lambda template: template.memory)
     return Chip(
         name=word,
-        vendor=NAME,
+        vendor=VENDOR,
         keys=ChipKeys(
             inventory=f"hami.io/node-register-{word}",
             to_allocate=f"hami.io/{word}-devices-to-allocate",
@@ -105,8 +175,6 @@ def _chip(entry: _Entry, section: _Section) -> Chip:
         max_per_node=_DIES_PER_NODE if word == _MODULAR else DEFAULT_MAX_PER_NODE,
         runtime_class=entry.runtime_class_name or section.runtime_class_name,
         overwrite_env=entry.overwrite_env or section.overwrite_env,
-        has_modes=True,
-        modular=paired or word == _MODULAR,
+        noun="die" if paired or word == _MODULAR else "device",
         paired=paired,
-        networked=word.startswith("Ascend910"),
     )

@@ -3,18 +3,17 @@
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from webhook.model.catalogue import FULL_CORES, HAMI_CORE, Catalogue, Chip
+from webhook.model.catalogue import FULL_CORES, Catalogue, Chip
 from webhook.model.device import NodeInfo
 from webhook.model.errors import InputError
 from webhook.model.holding import Grant, Handover, Holding, Standing, uses_of
 from webhook.model.policy import Settings
 from webhook.wire import keys
-from webhook.wire.demands import asked_percent, booked_as, device_policy
+from webhook.wire.demands import asked_percent, device_policy
 from webhook.wire.lock import awaits_plugin
 from webhook.wire.objects import Pod
 from webhook.wire.requests import Container, Request, containers_of, device_requests
@@ -115,10 +114,10 @@ def _grants(
             sys.intern(cell.device),
             container.position,
             # With rows that cannot be matched, none is taken for an init container's and freed early.
-            booked_as(container, chip) if len(filled) == len(askers) else "app",
+            chip.vendor.booked_as(container.kind) if len(filled) == len(askers) else "app",
             cell.memory,
             cell.cores,
-            percent if chip.compute_units else cell.cores,
+            chip.vendor.counted_percent(cell.cores, percent),
         )
         for (container, percent), (_, row) in zip(owners, filled, strict=True)
         for cell in row
@@ -173,21 +172,6 @@ def binding_annotations(holding: Holding, node: NodeInfo, catalogue: Catalogue, 
     for name in dict.fromkeys(grant.chip for grant in holding.grants):
         chip = catalogue.chips[name]
         annotations[chip.keys.to_allocate] = annotations[chip.keys.allocated]
-        if chip.keys.runtime:
-            slices = [
-                _runtime_entry(grant, chip, holding.mode) for grant in holding.grants if grant.chip == name
-            ]
-            annotations[chip.keys.runtime] = msgspec.json.encode(slices).decode()
-            annotations[keys.PREDICATE_TIME] = seconds
+        grants = [grant for grant in holding.grants if grant.chip == name]
+        annotations |= chip.vendor.plugin_annotations(chip, grants, holding.mode, seconds)
     return annotations
-
-
-def _runtime_entry(grant: Grant, chip: Chip, mode: str | None) -> dict[str, Any]:
-    template = None if mode == HAMI_CORE else chip.template_for(grant.memory)
-    entry = {
-        "UUID": grant.device,
-        "temp": template and template.name,
-        "memory": grant.memory,
-        "core": grant.cores,
-    }
-    return {key: value for key, value in entry.items() if value}

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from webhook.model.catalogue import FULL_CORES, HAMI_CORE, Chip
-from webhook.model.demand import Applicant, Ask, ChipDemand, Demand, DeviceFilter, Kind, Preference, Weights
+from webhook.model.catalogue import FULL_CORES, Chip
+from webhook.model.demand import Applicant, Ask, ChipDemand, Demand, DeviceFilter, Preference, Weights
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.wire import keys
 from webhook.wire.objects import Pod
 from webhook.wire.preferences import comma_list, read_device_policy, read_node_policy, read_weights
-from webhook.wire.requests import Container, Request, UnreadableField, containers_of, device_requests
+from webhook.wire.requests import Request, UnreadableField, containers_of, device_requests
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
         tuple(
             [ChipDemand(chip, tuple(asks[chip.name]), _device_filter(chip, annotations)) for chip in chips]
         ),
-        declared if any(chip.has_modes for chip in chips) else None,
+        declared if any(chip.vendor.modes for chip in chips) else None,
         mutex,
         Preference(
             node_policy == "spread", order, _read_or(read_weights, annotations.get(keys.WEIGHTS), Weights())
@@ -54,12 +54,8 @@ def device_policy(annotations: Mapping[str, str], settings: Settings) -> tuple[t
     return _read_or(read_device_policy, annotations.get(keys.DEVICE_POLICY), default)
 
 
-def booked_as(container: Container, chip: Chip) -> Kind:
-    return "app" if chip.compute_units else container.kind
-
-
 def asked_percent(request: Request) -> int:
-    return int(request.cores or 0) or (FULL_CORES if request.chip.compute_units else 0)
+    return int(request.cores or 0) or request.chip.vendor.unstated_percent
 
 
 def has_soft_preferences(pod: Pod) -> bool:
@@ -80,12 +76,12 @@ def _ask(request: Request, mode: str | None) -> Ask:
     if (request.cores or 0) > FULL_CORES:
         raise UnreadableField(request.path("cores"), f"{request.cores} is above 100; cores are a percentage")
     memory = chip.mebibytes(request.memory or 0)
-    if memory and chip.has_modes and mode != HAMI_CORE:
-        memory = chip.rounded_memory(memory)
+    if memory:
+        memory = chip.vendor.given_memory(chip, memory, mode)
     container = request.container
     return Ask(
         container.position,
-        booked_as(container, chip),
+        chip.vendor.booked_as(container.kind),
         int(request.count or 0),
         memory,
         asked_percent(request),

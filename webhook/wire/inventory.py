@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from webhook.model.catalogue import FULL_CORES, Catalogue, Chip
+from webhook.model.catalogue import Catalogue, Chip
 from webhook.model.device import Device, Inventory, NodeInfo
 from webhook.model.errors import InputError
 from webhook.model.policy import SOFT_NODE
@@ -77,26 +77,27 @@ def read_devices(text: str, chip: Chip, soft: bool, offered: bool = True) -> tup
             raise InputError(f"the device id {quoted(entry.id)} is empty or holds one of , : ;")
     if len({entry.id for entry in entries}) < len(entries):
         raise InputError("two devices have the same id")
-    if chip.modular and len({entry.index for entry in entries}) < len(entries):
-        raise InputError("two dies have the same index")
     entries.sort(key=lambda entry: entry.index)
-    return tuple([_device(entry, chip, soft, offered) for entry in entries])
+    devices = tuple(
+        [
+            chip.vendor.device(chip, _device(entry, offered), entry.custominfo or NOTHING, soft)
+            for entry in entries
+        ]
+    )
+    if devices[0].module is not None and len({entry.index for entry in entries}) < len(entries):
+        raise InputError("two dies have the same index")
+    return devices
 
 
-def _device(entry: _Entry, chip: Chip, soft: bool, offered: bool) -> Device:
-    custom = entry.custominfo or NOTHING
-    network, step = custom.get("NetworkID"), custom.get("cuPerWGP")
+def _device(entry: _Entry, offered: bool) -> Device:
     return Device(
         id=sys.intern(entry.id),
         index=entry.index,
         type=sys.intern(entry.type),
         slots=entry.count,
         memory=entry.devmem,
-        # Older plugins advertise physical cores on a soft node, where cores are percentages.
-        cores=max(FULL_CORES, entry.devcore) if soft and chip.has_modes else entry.devcore,
+        cores=entry.devcore,
         advertised_cores=entry.devcore,
         healthy=entry.health and offered,
         numa=entry.numa,
-        network=network if chip.networked and isinstance(network, int) else None,
-        core_step=step if isinstance(step, int) and step > 1 else 1,
     )

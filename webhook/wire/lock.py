@@ -2,12 +2,11 @@
 
 from msgspec import Struct
 
+from webhook.model.catalogue import Catalogue
 from webhook.wire import keys
 from webhook.wire.objects import Node, Pod
 from webhook.wire.rows import has_devices
 from webhook.wire.times import read_time, write_time
-
-_AMD_ROWS = f"hami.io/amd{keys.TO_ALLOCATE_SUFFIX}"
 
 
 class NodeLock(Struct, frozen=True):
@@ -54,7 +53,10 @@ def awaits_plugin(pod: Pod) -> bool:
     )
 
 
-def needs_lock(pod: Pod) -> bool:
-    """The AMD plugin erases the rows first, and then fails the pod if the lock has moved on."""
-    finishing = _AMD_ROWS in pod.annotations and pod.annotations.get(keys.BIND_PHASE) == "allocating"
+def needs_lock(pod: Pod, catalogue: Catalogue) -> bool:
+    """Some plugins erase the rows first, and then fail the pod if the lock has moved on."""
+    finishing = pod.annotations.get(keys.BIND_PHASE) == "allocating" and any(
+        chip.vendor.checks_lock_twice and chip.keys.to_allocate in pod.annotations
+        for chip in catalogue.chips.values()
+    )
     return awaits_plugin(pod) or (finishing and pod.phase == "Pending")

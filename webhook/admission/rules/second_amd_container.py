@@ -4,7 +4,7 @@ from webhook.model.findings import Finding
 
 
 def check(subject: Subject) -> Findings:
-    for request in [request for request in subject.requests if request.chip.vendor == "amd"][1:]:
+    for request in [request for request in subject.requests if request.chip.vendor.name == "amd"][1:]:
         problem = "the AMD plugin fails a pod's second GPU container"
         yield Finding(request.path("count"), problem, "give it a pod of its own", request.container.name)
 
