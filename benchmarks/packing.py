@@ -15,7 +15,11 @@ from benchmarks.rig import APPLICANTS, Rig, let_watches_settle
 from tests.sandbox.oracle import DIES, SOFT, Ask, Host, Resident, Rows, Shape, booked, is_overbooked
 from tests.sandbox.plugins import pod_path
 from webhook.config import load_settings
-from webhook.filter.choose import Chooser
+from webhook.filter.options import Options
+from webhook.filter.ranking import Rankings
+from webhook.filter.simulation import Simulation
+from webhook.model.booking import Booking
+from webhook.model.group import Member
 from webhook.model.policy import Settings
 
 _NODES, _DEVICES = 6, 16
@@ -66,17 +70,19 @@ class Ours:
 
     def __init__(self, hosts: list[Host], settings: Settings, annotations: dict[str, str]) -> None:
         self._ledger, self._annotations = inprocess.ledger_of(hosts, settings), annotations
-        self._chooser = Chooser(self._ledger)
+        self._rankings = Rankings(self._ledger)
 
     def arrive(self, name: str, shape: Shape) -> tuple[str, Rows] | None:
         applicant = inprocess.applicant(name, shape, self._ledger.settings, self._annotations)
-        if holding := self._chooser.options(applicant).best(self._ledger.nodes):
-            self._ledger.reserve(holding, math.inf)
+        if holding := Options(
+            Simulation(self._rankings), Member(applicant, self._ledger.nodes.keys(), True)
+        ).best():
+            self._ledger.bookings.put(holding.uid, Booking(holding, "binding", math.inf))
             return holding.node, (tuple(int(grant.device.rpartition("-")[2]) for grant in holding.grants),)
         return None
 
     def depart(self, name: str) -> None:
-        self._ledger.release(f"{APPLICANTS}/{name}")
+        self._ledger.bookings.drop(f"{APPLICANTS}/{name}")
 
 
 class Theirs:

@@ -10,9 +10,13 @@ from benchmarks.fleet import CARDS, DEVICES
 from benchmarks.rig import Rig
 from tests.sandbox.oracle import DIES, SOFT, Ask, Host, Shape, place
 from webhook.config import load_settings
-from webhook.filter.choose import Chooser
-from webhook.filter.preempt import Plan, plan_preemption
+from webhook.filter.group import Seat
+from webhook.filter.options import Options
+from webhook.filter.preempt import plan_preemption
+from webhook.filter.ranking import Rankings
+from webhook.filter.simulation import Simulation
 from webhook.model.demand import Applicant
+from webhook.model.group import alone
 from webhook.state.ledger import Ledger
 
 _PRIORITIES = (0, 0, 100, 100, 500, 2000)
@@ -56,21 +60,24 @@ def run(rig: Rig) -> None:
         rig.results.add(f"preemption.{name}", title, search / refusal, detail, most=5)
 
 
-def _round(ledger: Ledger, applicant: Applicant) -> tuple[float, float, Plan | None]:
+def _round(ledger: Ledger, applicant: Applicant) -> tuple[float, float, Seat | None]:
     """A filter that finds no room has to say why for each node, so that is part of its cost."""
     started = time.process_time()
-    options = Chooser(ledger).options(applicant)
-    expect(options.best(ledger.nodes) is None, "a full cluster had room")
+    simulation, group = Simulation(Rankings(ledger)), alone(applicant, ledger.nodes.keys(), vouched=True)
+    options = Options(simulation, group.members[0])
+    expect(options.best() is None, "a full cluster had room")
     for node in ledger.nodes:
-        options.rejection(node)
+        options.refusal(node)
     refused = time.process_time()
-    plan = plan_preemption(options, ledger.nodes, time.time())
+    plan = next(iter(plan_preemption(simulation, group, time.time())), None)
     return refused - started, time.process_time() - refused, plan
 
 
-def _check(plan: Plan | None, shape: Shape, hosts: dict[str, Host]) -> None:
-    expect(plan and all(pod.priority < _PREEMPTOR for pod in plan.evict), f"a wrong plan for {shape}: {plan}")
-    host, victims = hosts[plan.holding.node], {pod.name for pod in plan.evict}
+def _check(plan: Seat | None, shape: Shape, hosts: dict[str, Host]) -> None:
+    expect(
+        plan and all(pod.priority < _PREEMPTOR for pod in plan.victims), f"a wrong plan for {shape}: {plan}"
+    )
+    host, victims = hosts[plan.holding.node], {pod.name for pod in plan.victims}
 
     def fits_without(names: set[str]) -> bool:
         return bool(place(host.without(names), shape))

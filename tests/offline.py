@@ -11,7 +11,11 @@ from tests.sandbox import manifests
 from webhook.admission.review import BOTH, review_request
 from webhook.cli.main import main
 from webhook.config import load_settings
-from webhook.filter.choose import Chooser
+from webhook.filter.options import Options
+from webhook.filter.ranking import Rankings
+from webhook.filter.simulation import Simulation
+from webhook.model.booking import Booking
+from webhook.model.group import alone
 from webhook.state.ledger import Ledger
 from webhook.wire.allocation import binding_annotations
 from webhook.wire.demands import read_applicant
@@ -75,7 +79,7 @@ class Cluster:
 
     def __init__(self, *nodes, settings=DEFAULTS):
         self.ledger = Ledger(settings)
-        self.chooser = Chooser(self.ledger)
+        self.rankings = Rankings(self.ledger)
         self.objects = {}
         self._serial = itertools.count(1)
         for node in nodes:
@@ -90,7 +94,7 @@ class Cluster:
         kind, observe = {
             "Node": (Node, self.ledger.observe_node),
             "Pod": (Pod, self.ledger.observe_pod),
-            "ResourceQuota": (ResourceQuota, self.ledger.observe_quota),
+            "ResourceQuota": (ResourceQuota, self.ledger.quotas.observe),
         }[manifest["kind"]]
         observe(msgspec.convert(copy.deepcopy(manifest), kind))
         return manifest
@@ -111,13 +115,25 @@ class Cluster:
     def pod(self, *containers, name=None, **options):
         return manifests.pod(name or f"pod-{next(self._serial)}", *containers, **options)
 
-    def options(self, pod):
+    def group(self, pod, *nodes):
         pod["metadata"].setdefault("uid", f"uid-{pod['metadata']['name']}")
-        return self.chooser.options(read_applicant(msgspec.convert(pod, Pod), self.ledger.settings))
+        applicant = read_applicant(msgspec.convert(pod, Pod), self.ledger.settings)
+        return alone(applicant, frozenset(nodes or self.ledger.nodes), vouched=True)
+
+    def simulation(self, group):
+        return Simulation(self.rankings).as_seen_by(group)
+
+    def options(self, pod, *nodes):
+        group = self.group(pod, *nodes)
+        return Options(self.simulation(group), group.members[0])
+
+    def reserve(self, pod, until=NOW + 30):
+        holding = self.options(pod).best()
+        self.ledger.bookings.put(holding.uid, Booking(holding, "binding", until))
 
     def place(self, pod, *nodes):
         """Binds the pod to the best node and returns its holding, or None."""
-        holding = self.options(pod).best(nodes or self.ledger.nodes)
+        holding = self.options(pod, *nodes).best()
         if holding:
             catalogue = self.ledger.settings.catalogue
             written = binding_annotations(holding, self.ledger.nodes[holding.node], catalogue, NOW)
@@ -127,7 +143,7 @@ class Cluster:
     def add(self, *containers, on=(), **options):
         """A new pod, which must fit."""
         pod = self.pod(*containers, **options)
-        assert self.place(pod, *on), self.options(pod).rejection((on or list(self.ledger.nodes))[0]).text
+        assert self.place(pod, *on), self.options(pod).refusal((on or list(self.ledger.nodes))[0]).text
         return pod
 
     def bind(self, pod, node, annotations):
@@ -145,9 +161,9 @@ class Cluster:
         self.put(pod)
 
     def refusal(self, pod, node="n"):
-        options = self.options(pod)
-        assert options.best([node]) is None
-        return options.rejection(node)
+        options = self.options(pod, node)
+        assert options.best() is None
+        return options.refusal(node)
 
     def indexes(self, pod):
         """The device indexes of each container."""

@@ -50,18 +50,18 @@ def test_an_older_state_of_a_pod_is_ignored(cluster):
 
 
 def test_a_reservation_ends_in_time_or_with_its_pod(cluster):
-    for end in (lambda pod: cluster.ledger.advance(NOW + 30)), cluster.delete:
+    for end in cluster.delete, lambda pod: cluster.ledger.bookings.advance(NOW + 30):
         pod = cluster.put(cluster.pod({B3: 1}))
-        cluster.ledger.reserve(cluster.options(pod).best(["n"]), NOW + 30)
+        cluster.reserve(pod)
         assert not is_free(cluster)
         end(pod)
         assert is_free(cluster)
-        assert cluster.ledger.quota_used("default") == {}
+        assert cluster.ledger.charged.of("default") == {}
 
 
 def test_a_bind_is_not_assumed_once_the_watch_has_seen_the_pod_go(cluster):
     pod = cluster.put(cluster.pod({B3: 1}))
-    cluster.ledger.reserve(cluster.options(pod).best(["n"]), NOW)
+    cluster.reserve(pod)
     cluster.delete(pod)
     cluster.ledger.assume_bound(pod["metadata"]["uid"], 5, NOW)
     assert is_free(cluster)
@@ -69,14 +69,14 @@ def test_a_bind_is_not_assumed_once_the_watch_has_seen_the_pod_go(cluster):
 
 def test_only_real_changes_mark_a_node(cluster):
     other = cluster.put(node("other", B3, 1))
-    version = cluster.ledger.version
+    version = cluster.ledger.changes.version
     other["metadata"]["annotations"] |= {
         "hami.io/mutex.lock": "x",
         f"hami.io/node-handshake-{B3}": "Reported",
     }
     cluster.put(other)
     cluster.add({B3: 1}, on="n")
-    assert cluster.ledger.changed_since(version) == ["n"]
+    assert cluster.ledger.changes.since(version) == ["n"]
 
 
 def test_rows_without_their_empty_ones_go_to_the_containers_that_asked():

@@ -1,7 +1,7 @@
 """Reads the policy file and HAMi's device config into Settings."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from webhook.model.policy import NO_MODE, NamespacePolicy, NodeSelector, Policy,
 from webhook.model.text import nearest, printable, quoted
 from webhook.vendors import VENDORS
 from webhook.wire.documents import read_config
+from webhook.wire.objects import NOTHING
 
 _CONFIG_MAP_KEY = "device-config.yaml"
 _LARGEST_FILE = 4 * 2**20
@@ -22,15 +23,25 @@ _LABEL_WORD = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _QUALIFIED_NAME = rf"([a-z0-9][a-z0-9.-]{{0,252}}/)?{_LABEL_WORD}"
 
 
-def load_settings(policy_path: str | None = None, device_config_path: str | None = None) -> Settings:
-    """With no file, the built-in catalogue and defaults apply."""
-    with _reading(device_config_path):
-        if device_config_path is None:
-            catalogue = _joined([vendor.built_in() for vendor in VENDORS])
-        else:
-            catalogue = _read_catalogue(read_file(device_config_path, _LARGEST_FILE))
-    with _reading(policy_path):
-        policy = Policy() if policy_path is None else _read_policy(read_file(policy_path, _LARGEST_FILE))
+def load_settings(
+    policy_path: str | None = None,
+    device_config_path: str | None = None,
+    installed: Mapping[str, str] = NOTHING,
+) -> Settings:
+    """With no file, that of the `installed` ConfigMap applies, else the built-in catalogue and defaults."""
+
+    def content(path: str | None, key: str) -> bytes | None:
+        if path is not None:
+            return read_file(path, _LARGEST_FILE)
+        return installed[key].encode() if key in installed else None
+
+    with _reading(device_config_path or f"the installed {_CONFIG_MAP_KEY}"):
+        data = content(device_config_path, _CONFIG_MAP_KEY)
+        catalogue = (
+            _joined([vendor.built_in() for vendor in VENDORS]) if data is None else _read_catalogue(data)
+        )
+    with _reading(policy_path or "the installed policy.yaml"):
+        policy = _read_policy(content(policy_path, "policy.yaml") or b"")
         _check_names(policy, catalogue)
         chips = {chip.name: _bounded(chip, policy) for chip in catalogue.chips.values()}
         handled = [

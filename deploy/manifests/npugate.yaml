@@ -208,6 +208,10 @@ data:
       resourceCountName: amd.com/gpu
       resourceMemoryName: amd.com/gpumem
       resourceCoreName: amd.com/gpucores
+  flags: |-
+    --scheduler-name=npugate
+    --node-scheduler-policy=binpack
+    --gpu-scheduler-policy=spread
   policy.yaml: |
     trusted:
       groups:
@@ -290,6 +294,9 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
+  # kubectl scale sends only a count, so the workload is read for its pods.
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [npugate]
@@ -523,10 +530,10 @@ spec:
             - --device-config-file=/etc/npugate/config/device-config.yaml
             - --in-cluster
             - --namespace=npugate-system
+            - --log-level=info
             - --scheduler-name=npugate
             - --node-scheduler-policy=binpack
             - --gpu-scheduler-policy=spread
-            - --log-level=info
             - --drain=10s
             - --tls-secret=npugate-certificates
             - --webhook-configuration=npugate
@@ -647,10 +654,10 @@ spec:
             - --device-config-file=/etc/npugate/config/device-config.yaml
             - --in-cluster
             - --namespace=npugate-system
+            - --log-level=info
             - --scheduler-name=npugate
             - --node-scheduler-policy=binpack
             - --gpu-scheduler-policy=spread
-            - --log-level=info
             - --node-lock-timeout=5m
             - --metrics-lease=npugate-metrics
           image: "localhost/npugate:0.1.0"
@@ -856,6 +863,8 @@ webhooks:
         resources: ["*"]
         operations: [CREATE, UPDATE]
         scope: Namespaced
+      - {apiGroups: [apps], apiVersions: ["*"], resources: ["*/scale"], operations: [UPDATE], scope: Namespaced}
+      - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: ["*"], resources: ["*/scale"], operations: [UPDATE], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], resources: [resourcequotas], operations: [CREATE, UPDATE], scope: Namespaced}
     namespaceSelector:
       matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]

@@ -44,8 +44,8 @@ def test_mutation_is_narrow_final_and_valid(manifest):
     again, _ = admit(stored, stage=MUTATE)
     assert (again.allowed, again.patch) == (True, [])
     assert admit(stored, stage=VALIDATE)[0].allowed
-    for pod, _ in verdict.pods:
-        for container in pod.spec.containers:
+    for batch in verdict.pods:
+        for container in batch.pod.spec.containers:
             limits, requests = (
                 getattr(container.resources, key, None) or {} for key in ("limits", "requests")
             )

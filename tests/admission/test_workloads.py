@@ -43,7 +43,7 @@ def test_a_template_gets_its_pods_verdict_wherever_it_nests(path):
         f"{path}.containers[0].resources.limits[{resource(C910)}]"
     ]
     warned, _ = admit(SHAPES[path](template({C910: 1})))
-    assert (rules(warned.warnings), warned.patch, warned.pods[0][1]) == (["count-rounded"], [], 3)
+    assert (rules(warned.warnings), warned.patch, warned.pods[0].count) == (["count-rounded"], [], 3)
 
 
 def test_a_templates_own_annotations_and_labels_count():
@@ -113,12 +113,12 @@ def test_a_workloads_containers_are_bounded_in_all():
 def test_a_scale_up_is_forecast_for_the_added_replicas(count, replicas, added):
     old = SHAPES["spec.template.spec"](template({C910: count}))
     verdict, _ = admit(old | {"spec": old["spec"] | {"replicas": replicas}}, old=old)
-    assert (verdict.allowed, verdict.warnings, [number for _, number in verdict.pods]) == (True, [], added)
+    assert (verdict.allowed, verdict.warnings, [batch.count for batch in verdict.pods]) == (True, [], added)
 
 
 def test_a_job_runs_no_more_pods_than_its_completions():
     job = workload("batch/v1", "Job", {"parallelism": 4, "completions": 1, "template": template({C910: 2})})
-    assert admit(job)[0].pods[0][1] == 1
+    assert admit(job)[0].pods[0].count == 1
 
 
 WHOLE = template({C910: 16})
@@ -198,7 +198,7 @@ ROLES = {"Launcher": {"template": HALF}, "Worker": {"template": WHOLE}}
 )
 def test_each_kind_is_counted_as_its_controller_would(api_version, kind, spec, counts):
     verdict, _ = admit(workload(api_version, kind, spec))
-    assert (verdict.warnings, [count for _, count in verdict.pods]) == ([], counts)
+    assert (verdict.warnings, [batch.count for batch in verdict.pods]) == ([], counts)
 
 
 def test_a_train_jobs_resources_are_judged_where_they_stand():
@@ -231,4 +231,4 @@ def test_identical_templates_are_counted_together_on_an_update():
         )
 
     assert admit(job(7, 1), old=job(7, 1))[0].pods == []
-    assert [count for _, count in admit(job(7, 3), old=job(7, 1))[0].pods] == [2]
+    assert [batch.count for batch in admit(job(7, 3), old=job(7, 1))[0].pods] == [2]

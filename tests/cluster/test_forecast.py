@@ -8,7 +8,7 @@ import pytest
 from tests.filter.samples import random_host, random_job
 from tests.offline import C910
 from tests.sandbox import Proxy, wait_for
-from tests.sandbox.manifests import pod, rows_key
+from tests.sandbox.manifests import node, pod, rows_key
 from tests.sandbox.site import SITE_LABEL, Site
 
 OUTLOOKS = ("fits now", "must wait", "never fits")
@@ -103,4 +103,90 @@ def test_fits_now_agrees_with_the_scheduler_on_random_clusters(control_plane, ad
                     site.unschedulable(created, "nodes are available")
                     site.api.delete(site.api.path(created))
                 outcomes[warning.startswith("fits now")] += 1
+    assert min(outcomes[True], outcomes[False]) >= 8
+
+
+def deployment(site, replicas, container):
+    template = pod("p", container, labels={"app": "a"}, nodeSelector={SITE_LABEL: site.name})
+    template["metadata"] = {"labels": {"app": "a"}}
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": "a"}},
+        "template": {key: template[key] for key in ("metadata", "spec")},
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "d", "namespace": site.name},
+        "spec": spec,
+    }
+
+
+def test_kubectl_scale_and_a_stalling_rollout_are_warned_of(control_plane, site):
+    controllers = control_plane.start_controllers()
+    site.node(C910, 2)
+    made = site.api.create(deployment(site, 1, {C910: 2}))
+    wait_until_seen(site, pod("p", {C910: 2}), "must wait")
+
+    def kubectl(*words):
+        done = control_plane.kubectl(*words, "-n", site.name)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    assert "will stall: the rollout will stall" in kubectl(
+        "set", "image", "deployment/d", "c0=newer", "--dry-run=server"
+    )
+    assert "must wait: 0 of 2 replicas fit" in kubectl("scale", "deployment/d", "--replicas=3")
+    assert kubectl("scale", "deployment/d", "--replicas=0") == ""
+    site.api.delete(site.api.path(made))
+    controllers.kill()
+
+
+def random_template(rng):
+    zone = {"matchExpressions": [{"key": "zone", "operator": rng.choice(["In", "NotIn"]), "values": ["a"]}]}
+    affinity = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [zone]}}
+    }
+    return pod(
+        "p",
+        {C910: rng.choice([2, 2, 4, 8, 16]), "cpu": rng.choice([1, 1, 40, 100])},
+        annotations={"hami.io/node-scheduler-policy": rng.choice(["binpack", "spread"])},
+        affinity=affinity if rng.random() < 0.3 else None,
+        tolerations=[{"operator": "Exists"}] * (rng.random() < 0.5),
+    )
+
+
+def test_whatever_is_said_to_fit_now_the_scheduler_binds(control_plane, admission, extender):
+    control_plane.define_resource("example.com", "Job")
+    outcomes = Counter()
+    for seed in range(8):
+        rng = random.Random(seed)
+        with Site(control_plane) as site:
+            for _ in range(3):
+                host = node(site.node_name(), C910, 16, labels={"zone": rng.choice("ab")})
+                host["spec"] = {"taints": [{"key": "kept", "effect": "NoSchedule"}] * (rng.random() < 0.3)}
+                extender.wait_for_node(name := site.add_node(host), C910)
+                site.foreign_pod(name, {}, {"cpu": rng.choice([1, 100, 160])})
+            for number in range(4):
+                tasks = [
+                    {"replicas": rng.randint(1, 2), "template": random_template(rng)}
+                    for _ in range(rng.randint(1, 3))
+                ]
+                for task in tasks:
+                    task["template"]["spec"]["nodeSelector"] = {SITE_LABEL: site.name}
+                job = {
+                    "apiVersion": "example.com/v1",
+                    "kind": "Job",
+                    "metadata": {"name": "j"},
+                    "spec": {"tasks": tasks},
+                }
+                let_admission_catch_up(site)
+                [said] = [
+                    each for each in site.api.submit(job, dry_run=True).warnings if each.startswith(OUTLOOKS)
+                ]
+                outcomes[said.startswith("fits now")] += 1
+                for place, task in enumerate(tasks if said.startswith("fits now") else ()):
+                    for replica in range(task["replicas"]):
+                        task["template"]["metadata"]["name"] = f"p{number}-{place}-{replica}"
+                        site.served(site.add_pod(task["template"]))
     assert min(outcomes[True], outcomes[False]) >= 8

@@ -145,3 +145,24 @@ def test_a_cluster_that_cannot_be_read_is_one_line(control_plane, kubeconfig, tm
             result.stderr
         )
         assert cause in result.stderr
+
+
+def test_the_reports_take_their_settings_from_the_deployment(raw_site, release, kubeconfig, tmp_path):
+    raw_site.node("AMD", 1)
+    stock = raw_site.pod({"amd.com/gpu": 1}, name="stock")
+    raw_site.api.patch(raw_site.api.path(stock), {"metadata": {"labels": None}})
+
+    def accused(*flags):
+        return "stock" in npugate("audit", "-n", raw_site.name, *flags).stdout
+
+    assert accused("--kubeconfig", kubeconfig)
+    release.upgrade({})
+    try:
+        (tmp_path / "saved").write_text(
+            npugate("snapshot", "--kubeconfig", kubeconfig, "-n", raw_site.name).stdout
+        )
+        assert not accused("--kubeconfig", kubeconfig)
+        assert not accused("--snapshot", tmp_path / "saved")
+        assert accused("--kubeconfig", kubeconfig, "--installed-in", "elsewhere")
+    finally:
+        release.upgrade({"amd": {"enabled": True}})

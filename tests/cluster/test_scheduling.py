@@ -143,7 +143,8 @@ def test_a_waiting_pod_binds_once_a_deletion_frees_room(api, site, proxy, laggin
     first = site.served(site.pod({"Ascend910C": 2}))
     waiting = site.pod({"Ascend910C": 2})
     site.unschedulable(waiting, "2/2 CardInsufficientMemory")
-    assert "CardInsufficientMemory" in site.event(waiting, "FilteringFailed")["message"]
+    told = site.event(waiting, "FilteringFailed")["message"]
+    assert told.endswith("2/2 CardInsufficientMemory. On the closest node, 2 dies are full")
     # Longer than kube-scheduler's back-off, so the retry that the deletion causes is refused too.
     proxy.lag = 5 if lagging else 0
     api.delete(api.path(first), gracePeriodSeconds=0)

@@ -27,7 +27,7 @@ KEYS = sorted(
     {
         value
         for name, value in vars(keys).items()
-        if name.isupper() and isinstance(value, str) and value[0] != "-"
+        if name.isupper() and isinstance(value, str) and "-" not in (value[0], value[-1])
     }
     | {key for chip in CATALOGUE.chips.values() for key in (chip.keys.to_allocate, chip.keys.allocated)}
     | CATALOGUE.runtime_keys

@@ -5,9 +5,11 @@ import pytest
 from msgspec.structs import replace
 
 from tests import cases
-from tests.offline import B3, C910, DEFAULTS, NOW, SOFT, Cluster, sliced
+from tests.offline import B3, C910, DEFAULTS, SOFT, Cluster, sliced
 from tests.sandbox.manifests import AMD, inventory_key, node, pin_key, rows_key
-from webhook.filter.assign import MOST_STEPS_IN_ALL, Assigner
+from webhook.filter.assign import MOST_STEPS_IN_ALL, Assigner, Effort
+from webhook.filter.options import Options
+from webhook.filter.simulation import Simulation
 from webhook.model.catalogue import Catalogue
 from webhook.model.errors import InputError
 from webhook.model.reasons import Reason, Shortfall
@@ -47,7 +49,7 @@ def test_a_refusal_carries_what_was_needed_and_what_was_free():
         cluster.add(sliced(memory), annotations=SOFT)
     rejection = cluster.refusal(cluster.pod(sliced(30000), annotations=SOFT))
     assert (rejection.text, rejection.permanent) == ("3/4 CardInsufficientMemory, 1/4 CardNotHealth", False)
-    assert rejection.refusal.shortfalls[0] == Shortfall(Reason.MEMORY, needed=30000, free=25536, devices=3)
+    assert rejection.shortfalls[0] == Shortfall(Reason.MEMORY, needed=30000, free=25536, devices=3)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +195,7 @@ def test_a_quota_counts_reservations_and_only_its_namespace(limit):
     cluster.quota({f"limits.huawei.com/{B3}-memory": 65536}, name="looser")
     cluster.add(sliced(16384))
     second = cluster.pod(sliced(16384))
-    cluster.ledger.reserve(cluster.options(second).best(["n"]), NOW)
+    cluster.reserve(second)
     assert cluster.refusal(cluster.pod(sliced(16384))).text.startswith("ResourceQuotaNotFit")
     assert cluster.place(second)
     assert cluster.place(cluster.pod(sliced(16384), namespace="other"))
@@ -225,7 +227,7 @@ def test_the_search_is_bounded_over_all_nodes(monkeypatch):
 def test_a_demand_with_long_device_lists_is_not_kept():
     cluster = Cluster(node("n", B3, 1))
     cluster.add({B3: 1}, annotations={f"hami.io/no-use-{B3}-uuid": ",".join(map(str, range(300)))})
-    assert not cluster.chooser._rankings
+    assert not cluster.rankings._kept
 
 
 def test_the_chip_that_lacks_room_is_the_one_blamed():
@@ -234,10 +236,38 @@ def test_the_chip_that_lacks_room_is_the_one_blamed():
     for taken, chip in (GPU, AMD), ({B3: 1}, B3):
         cluster = Cluster(mixed)
         cluster.add(taken)
-        assert cluster.refusal(cluster.pod({B3: 1}, GPU)).refusal.chip == chip
+        assert cluster.refusal(cluster.pod({B3: 1}, GPU)).chip == chip
 
 
 def test_spread_slices_leave_a_quarter_of_the_modules_whole_while_they_can():
     cluster, half = Cluster(node("n", C910, 16, soft=True)), sliced(32768, 10, C910) | {C910: 2}
     modules = [cluster.indexes(cluster.add(half, annotations=SOFT))[0][0] // 2 for _ in range(16)]
     assert modules == [0, 1, 2, 3, 4, 5] * 2 + [6, 6, 7, 7]
+
+
+def with_memories(name, *memories):
+    sized = node(name, B3, len(memories), soft=True)
+    return with_inventory(sized, B3, lambda each: {"devmem": memories[each.get("index", 0)]})
+
+
+@pytest.mark.parametrize("steps", [MOST_STEPS_IN_ALL, 2000])
+def test_a_search_that_is_cut_short_goes_on_in_the_next_call(steps):
+    near_misses = (with_memories(f"n{number:04}", 55000 + number, 40000, 21500) for number in range(1200))
+    cluster = Cluster(*near_misses, with_memories("z", 51000, 23000, 22500, 21000))
+    group = cluster.group(cluster.pod(*map(sliced, (20000, 21000, 22000, 50000)), annotations=SOFT))
+    calls = [Options(Simulation(cluster.rankings, Effort(steps)), group.members[0])]
+    while not calls[-1].best():
+        assert (calls[-1].is_settled, calls[-1].refusal("z").text, len(calls) < 9) == (
+            False,
+            "SearchCutShort",
+            True,
+        )
+        calls.append(Options(Simulation(cluster.rankings, Effort(steps)), group.members[0]))
+    assert (calls[-1].best().node, len(calls) > 1) == ("z", steps < MOST_STEPS_IN_ALL)
+
+
+def test_cores_imply_the_mode_for_a_pod_that_missed_admission():
+    cluster = Cluster(node("n", B3, 1), node("soft", B3, 1, soft=True))
+    assert cluster.refusal(cluster.pod(sliced(10240, 10))).text == "ModeNotFit"
+    written = cluster.add(sliced(10240, 10))["metadata"]["annotations"]
+    assert written.items() >= (SOFT | {rows_key(B3): f"soft-0,{B3},10240,10:;"}).items()

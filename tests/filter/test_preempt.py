@@ -1,8 +1,8 @@
 import itertools
+import json
 import random
 from collections import Counter
 
-import msgspec
 import pytest
 
 from tests.filter.samples import random_host, random_job
@@ -10,19 +10,20 @@ from tests.offline import B3, C910, NOW, SOFT, Cluster, sliced
 from tests.sandbox.manifests import node, pin_key
 from tests.sandbox.oracle import assignments, place
 from webhook.filter import victims
-from webhook.filter.preempt import plan_preemption
+from webhook.filter.preempt import plan_preemption, to_evict
 from webhook.filter.victims import Budget
-from webhook.wire.allocation import Claim, allocation_annotations
+from webhook.wire.allocation import allocation_annotations
 from webhook.wire.times import write_time
 
 
 def plan(cluster, pod, budgets=()):
-    return plan_preemption(cluster.options(pod), cluster.ledger.nodes, NOW, budgets)
+    group = cluster.group(pod)
+    return next(iter(plan_preemption(cluster.simulation(group), group, NOW, budgets)), None)
 
 
 def evicted(cluster, pod, budgets=()):
     found = plan(cluster, pod, budgets)
-    return found and sorted(victim.name for victim in found.evict)
+    return found and sorted(victim.name for victim in to_evict([found]))
 
 
 def full_node(*priorities):
@@ -67,10 +68,10 @@ def test_victims_are_sufficient_and_none_is_needless(monkeypatch, exhaustive):
                     working[gone] = (max(priorities[pod] for pod in gone), len(gone), ages)
         found = plan(cluster, job.manifest("new"))
         assert bool(found) == bool(working), seed
-        sizes[min(len(found.evict), 2) if found else 0] += 1
+        sizes[min(len(to_evict([found])), 2) if found else 0] += 1
         if not found:
             continue
-        chosen, name = tuple(sorted(victim.name for victim in found.evict)), found.holding.node
+        chosen, name = tuple(sorted(victim.name for victim in to_evict([found]))), found.holding.node
         assert chosen in working, seed
         assert not any(set(other) < set(chosen) for other in working), seed
         assert working[chosen][: 3 if exhaustive else 1] == min(working.values())[: 3 if exhaustive else 1], (
@@ -143,7 +144,7 @@ def test_a_hold_yields_only_to_higher_priority_and_ends_in_time():
     allocation = allocation_annotations(
         plan(cluster, preemptor).holding, ledger.nodes["n"], ledger.settings.catalogue
     )
-    claim = msgspec.json.encode(Claim("n", ("uid-a",), NOW + 60, allocation)).decode()
+    claim = json.dumps({"node": "n", "victims": ["uid-a"], "until": NOW + 60, "allocation": allocation})
     preemptor["metadata"]["annotations"]["npugate.io/preempting"] = claim
     cluster.put(preemptor)
     assert plan(cluster, cluster.pod({C910: 2}, priority=5)) is None
@@ -154,6 +155,6 @@ def test_a_hold_yields_only_to_higher_priority_and_ends_in_time():
         return [cluster.options(pod).has_room("n") for pod in (preemptor, *rivals)]
 
     assert fitting() == [True, False, False, True]
-    ledger.advance(NOW + 60)
+    ledger.bookings.advance(NOW + 60)
     cluster.put(preemptor)
     assert fitting() == [True] * 4

@@ -4,7 +4,7 @@ from collections import Counter
 from tests.filter.samples import random_host, random_job
 from tests.offline import NOW, Cluster
 from tests.sandbox.oracle import assignments, place
-from webhook.filter import choose
+from webhook.filter import ranking
 from webhook.filter.fit import could_ever_fit, fit, refusal
 from webhook.model.device import node_state
 
@@ -68,8 +68,8 @@ def test_two_pods_share_a_device_in_either_order_or_in_neither():
 
 
 def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
-    monkeypatch.setattr(choose, "_MOST_RANKINGS", 4)
-    monkeypatch.setattr("webhook.state.ledger._MOST_DEPARTED_NODES", 1)
+    monkeypatch.setattr(ranking, "_MOST_RANKINGS", 4)
+    monkeypatch.setattr("webhook.state.changes._MOST_DEPARTED_NODES", 1)
     for seed in range(25):
         rng = random.Random(seed)
         chip = random_host(rng).chip
@@ -82,7 +82,7 @@ def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
             elif action < 0.4 and cluster.objects:
                 cluster.delete(rng.choice(list(cluster.objects.values())))
             elif action < 0.5:
-                ledger.advance(NOW + step)
+                ledger.bookings.advance(NOW + step)
             options = cluster.options(pod)
             demand, fresh = options.applicant.demand, []
             for name, info in ledger.nodes.items():
@@ -90,14 +90,10 @@ def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
                 if placement := fit(state, demand):
                     fresh.append((placement.rank, name))
                 else:
-                    cached = options.rejection(name)
-                    assert (cached.refusal, cached.permanent) == (
-                        refusal(state, demand),
-                        not could_ever_fit(info, demand),
-                    )
-            assert list(options.with_room(names)) == sorted(fresh), (seed, step)
-            assert len(cluster.chooser._rankings) <= 4
+                    assert options.refusal(name) == refusal(state, demand, not could_ever_fit(info, demand))
+            assert list(options.with_room()) == sorted(fresh), (seed, step)
+            assert len(cluster.rankings._kept) <= 4
             if fresh and rng.random() < 0.3:
-                ledger.reserve(options.best(names), NOW + step + 5)
+                cluster.reserve(pod, NOW + step + 5)
             else:
                 cluster.place(pod)

@@ -12,7 +12,7 @@ from webhook.config import load_settings
 from webhook.model.errors import InputError
 from webhook.model.quantity import parse_quantity
 from webhook.state.ledger import Ledger
-from webhook.wire.allocation import read_claim
+from webhook.wire.bookings import read_booking
 from webhook.wire.documents import read_config, read_documents
 from webhook.wire.inventory import read_devices
 from webhook.wire.limits import MAX_DEPTH, check_depth
@@ -124,10 +124,10 @@ def lock(text):
 
 def claim(text):
     claimant = pod({"npugate.io/preempting": text})
-    read = read_claim(claimant, SETTINGS)
+    read = read_booking(claimant, "npugate.io/preempting", SETTINGS)
     ledger = ledger_with(claimant)
-    ledger.advance(1.8e9)
-    assert bool(ledger.holds) == bool(read and json.loads(text)["until"] > 1.8e9)
+    ledger.bookings.advance(1.8e9)
+    assert bool(ledger.bookings.active) == bool(read and json.loads(text)["until"] > 1.8e9)
     ledger.forget_pod("pod")
     assert not ledger.state("node").holdings
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.offline import B3, C910, SOFT, Cluster, run, sliced
-from tests.sandbox.manifests import LOCK, inventory_key, node, rows_key
+from tests.sandbox.manifests import AMD, LOCK, inventory_key, node, rows_key
 from webhook.wire.times import write_time
 
 OURS = {"schedulerName": "npugate"}
@@ -59,3 +59,23 @@ def test_each_fault_is_found_and_exits_1(cluster, tmp_path, capsys, check, words
     [fault] = json.loads(out)["items"]
     assert (status, fault["check"]) == (1, check)
     assert words in fault["message"]
+
+
+def test_a_pod_of_amds_stock_plugin_is_not_ours_to_accuse(cluster, tmp_path, capsys):
+    stock = node("stock", AMD, 1)
+    stock["metadata"]["annotations"] = {}
+    cluster.put(stock)
+    cluster.bind(cluster.pod({"amd.com/gpu": 1}), "stock", {})
+    waiting = cluster.put(cluster.pod({"amd.com/gpu": 1}))
+    assert run(capsys, "audit", "--snapshot", cluster.save(tmp_path / "cluster.json"))[0] == 0
+    cluster.put(node("hami", AMD, 1))
+    out = run(capsys, "audit", "--snapshot", cluster.save(tmp_path / "cluster.json"), "-o", "json")[1]
+    assert [fault["pod"] for fault in json.loads(out)["items"]] == [waiting["metadata"]["name"]]
+
+
+@pytest.mark.parametrize(("name", "promised"), [("a3", True), ("nvidia", False)])
+def test_only_a_lock_that_the_caretaker_sweeps_is_promised_to_go(cluster, tmp_path, capsys, name, promised):
+    cluster.put({"kind": "Node", "metadata": {"name": "nvidia", "annotations": {}}})
+    annotated(cluster, name, {LOCK: "junk"})
+    out = run(capsys, "audit", "--snapshot", cluster.save(tmp_path / "cluster.json"))[1]
+    assert ("extender clears it" in out, "remove that annotation" in out) == (promised, not promised)

@@ -132,9 +132,9 @@ def test_explain_gives_what_was_needed_and_what_was_free(ask, cluster):
 
 
 def test_a_trial_that_is_cut_short_promises_nothing(ask, monkeypatch):
-    monkeypatch.setattr("webhook.report.forecast.MOST_TRIALS", 4)
+    monkeypatch.setattr("webhook.report.forecast.IN_A_COMMAND", 4)
     assert forecast(ask, deployment(4, sliced(16384))) == "fits now: 4 of 4 replicas fit"
-    assert forecast(ask, deployment(9, sliced(16384))) is None
+    assert forecast(ask, deployment(9, sliced(16384))).startswith("undecided: the first 4 of 9 replicas fit")
 
 
 def test_the_forecast_judges_the_api_servers_own_quota(ask, cluster):

@@ -5,7 +5,7 @@ import json
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.offline import B3, C910, NOW, SOFT, Cluster, run, sliced
+from tests.offline import B3, C910, SOFT, Cluster, run, sliced
 from tests.sandbox.manifests import AMD, inventory_key, node, rows_key
 from webhook.report.metrics import families, node_series, quota_series
 from webhook.report.view import container_views, node_view
@@ -117,7 +117,7 @@ def test_reports_leave_reservations_out():
     cluster = Cluster(node("n", B3, 1))
     cluster.quota({f"limits.huawei.com/{B3}-memory": 50000})
     cluster.add(sliced(16384))
-    cluster.ledger.reserve(cluster.options(cluster.pod(sliced(16384))).best(["n"]), NOW)
+    cluster.reserve(cluster.pod(sliced(16384)))
     assert values(cluster, "hami_gpu_shared_count") == [1]
     assert (values(cluster, "hami_resource_quota_used"), values(cluster, "hami_resource_quota_limit")) == (
         [16384],

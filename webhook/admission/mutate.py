@@ -10,6 +10,7 @@ from webhook.admission.subject import Subject
 from webhook.model.catalogue import HAMI_CORE, TEMPLATE
 from webhook.model.policy import NO_MODE
 from webhook.wire import keys
+from webhook.wire.demands import mode_of
 
 _SWITCHES = msgspec.json.Decoder(dict[str, str | bool])
 _TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -35,6 +36,16 @@ def _set_mode(subject: Subject, editor: PodEditor) -> None:
     subject.mode = subject.mode or _default_mode(subject)
     if subject.mode:
         editor.set_annotation(keys.MODE, subject.mode)
+
+
+def default_mode_setting(subject: Subject, may_be_mutated: bool) -> str | None:
+    """The setting that gave the pod its mode. Of a pod that was mutated before, that it would have."""
+    own = {} if may_be_mutated else subject.written_annotations
+    if not subject.npus or mode_of(own, subject.npus) or subject.mode != _default_mode(subject):
+        return None
+    if subject.mode == HAMI_CORE and not subject.settings.policy.mode_for(subject.namespace):
+        return "the device config's hamiVnpuCore"
+    return "the policy's defaultMode"
 
 
 def _default_mode(subject: Subject) -> str | None:

@@ -10,11 +10,13 @@ from msgspec import Struct
 
 from webhook.admission import guard
 from webhook.admission.editor import PodEditor
-from webhook.admission.mutate import mutate
+from webhook.admission.mutate import default_mode_setting, mutate
 from webhook.admission.reapply import restore
 from webhook.admission.subject import Job, Subject
-from webhook.admission.verdict import Verdict, checks_of, run, verdict_on
-from webhook.admission.workloads import PodSet, Workload, kind_of, read_pod, read_workload
+from webhook.admission.verdict import Batch, Verdict, checks_of, run, verdict_on
+from webhook.admission.workloads import Field, PodSet, Workload, kind_of, read_pod, read_workload
+from webhook.admission.workloads.rollout import read_rollout
+from webhook.model.errors import InputError
 from webhook.model.findings import Finding
 from webhook.model.policy import Settings
 from webhook.wire import keys
@@ -75,6 +77,15 @@ def review_manifest(
     return review_pod(pod, namespace, stage, settings, in_file)
 
 
+def review_scaling(request: AdmissionRequest, workload: dict[str, Any], settings: Settings) -> Verdict:
+    """What a Scale would give, as an update of its workload."""
+    with suppress(InputError):
+        replicas = Field(decode_json(request.object, _ANY_OBJECTS, "a Scale"))["spec"]["replicas"].count(0)
+        scaled = workload | {"spec": {**Field(workload)["spec"].mapping, "replicas": replicas}}
+        return _review_workload(scaled, workload, request.namespace or "", settings)
+    return Verdict()
+
+
 def review_pod(
     pod: Pod, namespace: str, stage: Stage, settings: Settings, known: list[Finding] | None = None
 ) -> Verdict:
@@ -90,7 +101,7 @@ def review_pod(
             findings += run(_OF_JOBS, job)
     verdict = verdict_on(findings, settings.policy, namespace)
     verdict.patch = editor.patch if verdict.allowed else []
-    _add_pods(verdict, [(subject, 1) for subject in subjects])
+    _add_pods(verdict, [(subject, 1) for subject in subjects], may_be_mutated=not stage.mutates)
     return verdict
 
 
@@ -115,10 +126,10 @@ def _judge_pod(subject: Subject, stage: Stage, editor: PodEditor) -> list[Findin
     return findings + run(_OF_PODS, subject) if subject.requests or subject.foreign else findings
 
 
-def _add_pods(verdict: Verdict, new_pods: list[tuple[Subject, int]]) -> None:
+def _add_pods(verdict: Verdict, new_pods: list[tuple[Subject, int]], may_be_mutated: bool = False) -> None:
     for subject, count in new_pods:
         if subject.placed_here and not subject.is_bare:
-            verdict.pods.append((subject.pod, count))
+            verdict.pods.append(Batch(subject.pod, count, default_mode_setting(subject, may_be_mutated)))
         if count and subject.foreign:
             verdict.foreign += [name for container, name in subject.foreign if container.amount(name)]
 
@@ -186,6 +197,7 @@ def _verdict_on_workload(workload: Workload, before: Workload | None, namespace:
     findings += [each for each in of_whole if changed or (each.rule, each.path) not in stood_before]
     verdict = verdict_on(findings, workload.settings.policy, namespace)
     _add_pods(verdict, new_pods)
+    verdict.rollout = read_rollout(workload, before) if changed else None
     return verdict
 
 

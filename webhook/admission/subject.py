@@ -6,12 +6,13 @@ from msgspec import Struct
 
 from webhook.admission import mindcluster
 from webhook.admission.workloads import MOST_CONTAINERS, Field, PodSet, Workload, too_many_containers
-from webhook.model.catalogue import HAMI_CORE, MIB, TEMPLATE, Dimension
+from webhook.model.catalogue import MIB, TEMPLATE, Dimension
 from webhook.model.findings import Path
 from webhook.model.holding import peak
 from webhook.model.policy import Settings
 from webhook.model.quantity import Amount
 from webhook.wire import keys
+from webhook.wire.demands import mode_of
 from webhook.wire.objects import NOTHING, Pod
 from webhook.wire.requests import Container, Request, containers_of, device_requests, looks_like_npu
 
@@ -55,7 +56,7 @@ class Subject:
         # A pod that names another scheduler is that scheduler's to place.
         self.ours = scheduler in ADOPTED_SCHEDULERS or scheduler == settings.scheduler_name
         self.placed_here = self.ours and bool(self.requests)
-        self.mode = self._own_mode()
+        self.mode = mode_of(pod.annotations, self.npus)
         # What mutation did, and could not do.
         self.changes: list[Change] = []
         self.conflicting_selectors: dict[str, str] = {}
@@ -106,13 +107,6 @@ class Subject:
         return looks_like_npu(name) or any(
             name.startswith(each.chip.count_resource) for each in self.requests
         )
-
-    def _own_mode(self) -> str | None:
-        if not self.npus:
-            return None
-        if declared := self.annotations.get(keys.MODE):
-            return declared
-        return HAMI_CORE if any((request.cores or 0) > 0 for request in self.npus) else None
 
 
 class Job:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from webhook.admission.editor import Operation
 from webhook.admission.rules import RULES
+from webhook.admission.workloads.rollout import Rollout
 from webhook.model.findings import Finding
 from webhook.model.policy import Policy
 from webhook.wire.objects import Pod
@@ -16,12 +17,20 @@ Checks = list[tuple[str, Callable[..., Iterable[Finding]]]]
 _MOST_FAULTS_LISTED = 100
 
 
+class Batch(Struct):
+    """New pods that are alike, as admission leaves them."""
+
+    pod: Pod
+    count: int
+    mode_setting: str | None = None  # What its mode comes from, if that may be a default.
+
+
 class Verdict(Struct):
     denials: list[Finding] = []
     warnings: list[Finding] = []
     patch: list[Operation] = []
-    # The device pods that npugate would schedule, as admitted, each with its number of replicas.
-    pods: list[tuple[Pod, int]] = []
+    pods: list[Batch] = []  # Those that npugate would schedule.
+    rollout: Rollout | None = None  # Set if they replace a workload's running pods.
     # The device resources asked for that are not in the catalogue.
     foreign: list[str] = []
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from webhook.cli.flags import add_lock_timeout_flag, settings_from
+from webhook.cli.flags import add_lock_timeout_flag
 from webhook.cli.source import add_source_flags, read_cluster
 from webhook.cli.terminal import paint, print_as_json, print_table
 from webhook.model.text import counted, printable
@@ -18,8 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = settings_from(arguments)
-    snapshot, _ = read_cluster(arguments, settings)
+    snapshot, settings, _ = read_cluster(arguments)
     ledger = snapshot.ledger(settings)
     faults = [
         fault

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
 from webhook.admission.review import BOTH, Stage, is_opted_out, review_manifest
 from webhook.cli.annotations import print_github, print_sarif
@@ -10,6 +11,9 @@ from webhook.cli.manifests import Manifest, Unreadable, read_manifests
 from webhook.cli.verdicts import Result, print_json, print_text, print_yaml
 from webhook.model.policy import Settings
 from webhook.wire.requests import UnreadableField
+
+if TYPE_CHECKING:
+    from webhook.report.snapshot import Snapshot
 
 _PRINTERS = {
     "text": print_text,
@@ -44,10 +48,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = settings_from(arguments)
+    snapshot = _load_snapshot(arguments.snapshot) if arguments.snapshot else None
+    settings = settings_from(arguments, snapshot.installed if snapshot else {})
     results, unreadable = judge(arguments.sources, arguments.namespace, settings, arguments.skip_other_files)
-    if arguments.snapshot:
-        _add_forecasts(results, arguments.snapshot, settings)
+    if snapshot:
+        _add_forecasts(results, snapshot, settings)
     _PRINTERS[arguments.output](results, unreadable)
     for problem in unreadable:
         print(f"npugate: {problem}", file=sys.stderr)
@@ -81,20 +86,19 @@ def judge(
     return results, unreadable
 
 
-def _add_forecasts(results: list[Result], path: str, settings: Settings) -> None:
-    # Imported here, so that a plain check starts without the scheduling code.
-    from webhook.cli.source import load_snapshot
-    from webhook.filter.choose import Chooser
-    from webhook.report.forecast import forecast, unoffered
+def _load_snapshot(path: str) -> "Snapshot":
+    from webhook.cli.source import load_snapshot  # So that a plain check starts without the scheduling code.
 
-    snapshot = load_snapshot(path)
-    chooser = Chooser(snapshot.ledger(settings))
+    return load_snapshot(path)
+
+
+def _add_forecasts(results: list[Result], snapshot: "Snapshot", settings: Settings) -> None:
+    from webhook.report.forecast import IN_A_COMMAND, forecast
+
+    simulation = snapshot.simulation(settings)
     for result in results:
-        verdict = result.verdict
-        if not verdict.allowed:
-            continue
-        for pod, _ in verdict.pods:
-            snapshot.resolve_priority(pod)
-        outcome = unoffered(verdict.foreign, chooser.ledger)
-        if outcome := outcome or forecast(chooser, verdict.pods, result.namespace, snapshot.taken):
-            result.forecast = str(outcome)
+        for batch in result.verdict.pods:
+            snapshot.resolve_priority(batch.pod)
+        if result.verdict.allowed:
+            outcome = forecast(simulation, result.verdict, result.namespace, snapshot.taken, IN_A_COMMAND)
+            result.forecast = str(outcome) if outcome else None

@@ -2,12 +2,14 @@
 
 import argparse
 
+from webhook.admission.mutate import default_mode_setting
+from webhook.admission.subject import Subject
+from webhook.admission.verdict import Batch
 from webhook.cli.check import judge
-from webhook.cli.flags import settings_from
 from webhook.cli.source import add_source_flags, read_cluster
 from webhook.cli.terminal import paint, print_as_json
 from webhook.cli.top import print_containers
-from webhook.filter.choose import Chooser
+from webhook.filter.simulation import Simulation
 from webhook.model.errors import InputError
 from webhook.model.text import counted, printable, quoted
 from webhook.report.explain import Explanation, NodeVerdict, Preemption, explain
@@ -29,15 +31,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = settings_from(arguments)
     name = (arguments.pod or "").removeprefix("pod/").removeprefix("pods/")
-    snapshot, namespace = read_cluster(arguments, settings, name)
-    chooser = Chooser(snapshot.ledger(settings))
+    snapshot, settings, namespace = read_cluster(arguments, name)
+    simulation = snapshot.simulation(settings)
     if arguments.filename:
-        explanations = _explain_files(arguments.filename, namespace, snapshot, chooser)
+        explanations = _explain_files(arguments.filename, namespace, snapshot, simulation)
     else:
         pods = _find(snapshot, name, None if arguments.all_namespaces else namespace)
-        explanations = [explain(chooser, pod, pod.namespace, 1, snapshot.taken) for pod in pods]
+        batches = [
+            Batch(pod, 1, default_mode_setting(Subject(pod, pod.namespace, settings), True)) for pod in pods
+        ]
+        explanations = [explain(simulation, batch, batch.pod.namespace, snapshot.taken) for batch in batches]
     if arguments.output == "json":
         print_as_json({"items": explanations})
     else:
@@ -61,9 +65,9 @@ def _find(snapshot: Snapshot, name: str, namespace: str | None) -> list[Pod]:
 
 
 def _explain_files(
-    files: list[str], namespace: str, snapshot: Snapshot, chooser: Chooser
+    files: list[str], namespace: str, snapshot: Snapshot, simulation: Simulation
 ) -> list[Explanation]:
-    results, unreadable = judge(files, namespace, chooser.ledger.settings)
+    results, unreadable = judge(files, namespace, simulation.ledger.settings)
     if unreadable:
         raise InputError(str(unreadable[0]))
     explanations = []
@@ -72,10 +76,13 @@ def _explain_files(
             faults = ". ".join(finding.message for finding in result.verdict.denials)
             explanations.append(Explanation(f"{result.namespace}/{result.manifest.name}", "denied", faults))
             continue
-        for pod, replicas in result.verdict.pods:
-            pod.metadata = Metadata(result.manifest.name, annotations=pod.meta.annotations)
+        for batch in result.verdict.pods:
+            pod = batch.pod
+            pod.metadata = Metadata(
+                result.manifest.name, uid="new", labels=pod.meta.labels, annotations=pod.meta.annotations
+            )
             snapshot.resolve_priority(pod)
-            explanations.append(explain(chooser, pod, result.namespace, replicas, snapshot.taken))
+            explanations.append(explain(simulation, batch, result.namespace, snapshot.taken))
     if not explanations:
         raise InputError(f"{', '.join(files)}: no pod there asks npugate for a device; see npugate check")
     return explanations
@@ -100,10 +107,6 @@ def _print(explanation: Explanation, preemption_is_on: bool) -> None:
             print(printable(f"    It fits once {', '.join(first.fits_after)} {ends}."))
     if hidden := sum(map(len, groups[_MOST_LINES:])):
         print(f"  and {counted(hidden, 'more node')}; -o json lists them all")
-    if explanation.outlook == "fits now":
-        print(
-            paint("CPU, memory, taints and affinity are not judged; kubectl describe pod shows those.", "dim")
-        )
     if explanation.preemption:
         print(printable(_about(explanation.preemption, preemption_is_on)))
 

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,8 +11,15 @@ from webhook.config import load_settings
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.model.text import quoted
+from webhook.wire.objects import NOTHING
 from webhook.wire.preferences import read_device_policy, read_node_policy
 
+_SETTINGS = {
+    "scheduler_name": "scheduler_name",
+    "node_scheduler_policy": "node_policy",
+    "gpu_scheduler_policy": "device_policy",
+    "preemption": "preemption",
+}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h)"
 
@@ -23,22 +30,22 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--device-config-file", metavar="F", help="HAMi's device-config.yaml, or its ConfigMap"
     )
-    group.add_argument("--scheduler-name", metavar="NAME", default="npugate", help="default: %(default)s")
+    group.add_argument("--scheduler-name", metavar="NAME", help="default: npugate")
     group.add_argument(
         "--node-scheduler-policy",
         metavar="POLICY",
         type=_checked_by(read_node_policy),
-        default="binpack",
         help="binpack (default) or spread",
     )
     group.add_argument(
         "--gpu-scheduler-policy",
         metavar="POLICY",
         type=_checked_by(read_device_policy),
-        default="spread",
         help="spread (default), binpack, numa or mutex, or several with commas",
     )
-    group.add_argument("--preemption", action="store_true", help="pods may displace those of lower priority")
+    group.add_argument(
+        "--preemption", action="store_true", default=None, help="pods may displace those of lower priority"
+    )
 
 
 def add_lock_timeout_flag(parser: argparse.ArgumentParser) -> None:
@@ -51,17 +58,22 @@ def add_lock_timeout_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+def overrides(arguments: argparse.Namespace, installed: Mapping[str, str] = NOTHING) -> dict[str, Any]:
+    """The fields of Settings that flags give: those on the command line, else those that the chart gave."""
+    parser = argparse.ArgumentParser(prog="the installed flags", allow_abbrev=False, add_help=False)
+    add_settings_flags(parser)
+    of_chart, _ = parser.parse_known_args(installed.get("flags", "").split())
     return {
-        "scheduler_name": arguments.scheduler_name,
-        "node_policy": arguments.node_scheduler_policy,
-        "device_policy": arguments.gpu_scheduler_policy,
-        "preemption": arguments.preemption,
+        field: value
+        for source in (of_chart, arguments)
+        for flag, field in _SETTINGS.items()
+        if (value := getattr(source, flag)) is not None
     }
 
 
-def settings_from(arguments: argparse.Namespace) -> Settings:
-    return replace(load_settings(arguments.config, arguments.device_config_file), **overrides(arguments))
+def settings_from(arguments: argparse.Namespace, installed: Mapping[str, str] = NOTHING) -> Settings:
+    loaded = load_settings(arguments.config, arguments.device_config_file, installed)
+    return replace(loaded, **overrides(arguments, installed))
 
 
 def duration(text: str) -> float:

@@ -3,10 +3,11 @@
 import argparse
 import sys
 
+import msgspec
 from msgspec.structs import replace
 
-from webhook.cli.flags import settings_from
 from webhook.cli.source import add_source_flags, read_cluster
+from webhook.model.policy import Policy, Trusted
 from webhook.report.snapshot import Snapshot, is_device_pod, write_snapshot
 from webhook.wire import keys
 
@@ -16,22 +17,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = settings_from(arguments)
-    snapshot, _ = read_cluster(arguments, settings)
+    snapshot, settings, _ = read_cluster(arguments)
     holders = snapshot.lock_holders()
-    snapshot.pods = [
-        pod for pod in snapshot.pods if is_device_pod(pod, settings) or (pod.namespace, pod.name) in holders
-    ]
+    pods, snapshot.pods = snapshot.pods, []
+    for pod in pods:
+        if is_device_pod(pod, settings) or (pod.namespace, pod.name) in holders:
+            snapshot.pods.append(pod)
+        else:
+            snapshot.sum_up(pod, settings)
     if arguments.namespace:
-        _hide_others(snapshot, arguments.namespace)
+        _hide_others(snapshot, arguments.namespace, settings.policy)
     sys.stdout.buffer.write(write_snapshot(snapshot))
     return 0
 
 
-def _hide_others(snapshot: Snapshot, namespace: str) -> None:
+def _hide_others(snapshot: Snapshot, namespace: str, policy: Policy) -> None:
     aliases = {}
     for number, pod in enumerate(snapshot.pods):
         if pod.namespace != namespace:
+            pod.spec.affinity = None
             aliases[f"{pod.namespace},{pod.name}"] = f"hidden,pod-{number}"
             pod.metadata = replace(
                 pod.meta, namespace="hidden", name=f"pod-{number}", generate_name=None, owner_references=None
@@ -42,5 +46,20 @@ def _hide_others(snapshot: Snapshot, namespace: str) -> None:
             taken, _, holder = annotations[key].partition(",")
             if holder and not holder.startswith(f"{namespace},"):
                 annotations[key] = f"{taken},{aliases.get(holder, 'hidden,gone')}"
+    if "policy.yaml" in snapshot.installed:
+        snapshot.installed["policy.yaml"] = _policy_for(namespace, policy)
     snapshot.quotas = [quota for quota in snapshot.quotas if quota.namespace == namespace]
     snapshot.namespaces = [found for found in snapshot.namespaces if found.name == namespace]
+
+
+def _policy_for(namespace: str, policy: Policy) -> str:
+    """Without the names of other namespaces, or of accounts."""
+    selectors = tuple(
+        replace(each, namespaces=())
+        for each in policy.node_selectors
+        if namespace in (each.namespaces or [namespace])
+    )
+    own = {name: local for name, local in policy.namespaces.items() if name == namespace}
+    return msgspec.json.encode(
+        replace(policy, node_selectors=selectors, namespaces=own, trusted=Trusted())
+    ).decode()

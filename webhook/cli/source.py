@@ -3,8 +3,9 @@
 import argparse
 import sys
 import time
+from functools import partial
 
-from webhook.cli.flags import add_settings_flags
+from webhook.cli.flags import add_settings_flags, settings_from
 from webhook.config import read_file
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
@@ -22,6 +23,12 @@ def add_source_flags(parser: argparse.ArgumentParser, namespace_help: str, forms
     source.add_argument("--kubeconfig", metavar="F", help="default: $KUBECONFIG, else ~/.kube/config")
     source.add_argument("--context", metavar="NAME", help="the kubeconfig context to use")
     source.add_argument(
+        "--installed-in",
+        metavar="NAMESPACE",
+        default="npugate-system",
+        help="whose settings apply where no flag gives them (default: %(default)s)",
+    )
+    source.add_argument(
         "--snapshot", metavar="F", help="read this file instead of a cluster; - is standard input"
     )
     add_settings_flags(parser)
@@ -35,22 +42,30 @@ def load_snapshot(path: str) -> Snapshot:
 
 
 def read_cluster(
-    arguments: argparse.Namespace, settings: Settings, also_pod: str | None = None
-) -> tuple[Snapshot, str]:
-    """Returns the namespace that applies too: the flag's, else the context's."""
+    arguments: argparse.Namespace, also_pod: str | None = None
+) -> tuple[Snapshot, Settings, str]:
+    """With the settings and the namespace that apply: the flags', else the cluster's and the context's."""
     if arguments.snapshot:
-        return load_snapshot(arguments.snapshot), arguments.namespace or "default"
+        snapshot = load_snapshot(arguments.snapshot)
+        return snapshot, settings_from(arguments, snapshot.installed), arguments.namespace or "default"
     import asyncio
 
     from webhook.kube.collect import collect  # The client takes half a second to import.
 
     try:
-        snapshot, namespace = asyncio.run(
-            collect(arguments.kubeconfig, arguments.context, settings, _progress, also_pod)
+        snapshot, settings, namespace = asyncio.run(
+            collect(
+                arguments.kubeconfig,
+                arguments.context,
+                arguments.installed_in,
+                partial(settings_from, arguments),
+                _progress,
+                also_pod,
+            )
         )
     finally:
         _show("")
-    return snapshot, arguments.namespace or namespace
+    return snapshot, settings, arguments.namespace or namespace
 
 
 def _progress(plural: str, count: int) -> None:

@@ -3,7 +3,6 @@
 import argparse
 from itertools import groupby
 
-from webhook.cli.flags import settings_from
 from webhook.cli.source import add_source_flags, read_cluster
 from webhook.cli.terminal import paint, print_as_json, print_table
 from webhook.model.errors import InputError
@@ -19,8 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = settings_from(arguments)
-    ledger = read_cluster(arguments, settings)[0].ledger(settings)
+    snapshot, settings, _ = read_cluster(arguments)
+    ledger = snapshot.ledger(settings)
     for name in arguments.nodes:
         if name not in ledger.nodes:
             raise InputError(f"there is no node {quoted(name)}; leave it out to see them all")

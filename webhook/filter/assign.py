@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from enum import Enum
+from typing import Final, Literal
 
 from webhook.filter.checks import grant_on, needs, obstacle
 from webhook.filter.picking import Merit, Unit, pick, units, whole_modules
@@ -10,20 +12,32 @@ from webhook.model.device import Load
 from webhook.model.holding import Grant, peak
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
-# Past any of these the greedy answer stands, so one odd pod cannot stall the scheduler.
+# Past any of these the answer is undecided, so one odd pod cannot stall the scheduler.
 MOST_SEARCH_STEPS = 1000
-MOST_STEPS_IN_ALL = 5000
+MOST_STEPS_IN_ALL = 10_000
 MOST_SEARCHED_CONTAINERS = 16
 
 Assignment = list[tuple[Ask, list[Load]]]
 _Own = dict[str, tuple[Grant, ...]]  # The pod's grants so far, by device.
 
 
+class Undecided(Enum):
+    """The answer of a search that was cut short."""
+
+    UNDECIDED = "undecided"
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+UNDECIDED: Final = Undecided.UNDECIDED
+
+
 class Effort:
     """The search steps that one decision has left, over however many nodes it looks at."""
 
-    def __init__(self) -> None:
-        self.steps_left = MOST_STEPS_IN_ALL
+    def __init__(self, steps: int = MOST_STEPS_IN_ALL) -> None:
+        self.steps_left = steps
 
 
 class Assigner:
@@ -37,7 +51,7 @@ class Assigner:
         self._keep_apart = False
         self._steps_left = 0
 
-    def assign(self) -> Assignment | None:
+    def assign(self) -> Assignment | Undecided | None:
         asks = self._wanted.asks
         if len(asks) == 1:
             chosen = self._best(asks[0], {})
@@ -50,14 +64,14 @@ class Assigner:
             assignment, _ = self._greedy()
             if len(assignment) == len(asks):
                 return assignment
-            if len(asks) <= MOST_SEARCHED_CONTAINERS and self._effort.steps_left > 0:
-                self._steps_left = MOST_SEARCH_STEPS
+            self._steps_left = MOST_SEARCH_STEPS if len(asks) <= MOST_SEARCHED_CONTAINERS else 0
+            if min(self._steps_left, self._effort.steps_left) > 0:
                 hardest_first = sorted(
                     asks, key=lambda ask: (ask.memory > 0, -ask.memory, -ask.cores, -ask.count)
                 )
                 if found := self._search(hardest_first, {}):
                     return sorted(found, key=lambda entry: entry[0].position)
-        return None
+        return None if min(self._steps_left, self._effort.steps_left) > 0 else UNDECIDED
 
     def refusal(self) -> Refusal | None:
         """Why the greedy way leaves a container with no room, if it does."""

@@ -3,13 +3,13 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.filter.assign import Assigner, Assignment, Effort
+from webhook.filter.assign import UNDECIDED, Assigner, Assignment, Effort, Undecided
 from webhook.filter.checks import grant_on
 from webhook.filter.picking import network_share
 from webhook.model.catalogue import Chip
 from webhook.model.demand import Applicant, ChipDemand, Demand
 from webhook.model.device import NodeInfo, NodeState, node_state
-from webhook.model.holding import Holding, Standing, uses_of
+from webhook.model.holding import Holding, uses_of
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 _NETWORK_WEIGHT = 10
@@ -20,7 +20,7 @@ class Placement(Struct, frozen=True, gc=False):
     rank: float  # Lower is better.
     assignments: list[tuple[Chip, Assignment]]
 
-    def holding(self, applicant: Applicant, standing: Standing = "reserved") -> Holding:
+    def holding(self, applicant: Applicant) -> Holding:
         grants = tuple(
             grant_on(load.device, chip, ask)
             for chip, assignment in self.assignments
@@ -35,15 +35,18 @@ class Placement(Struct, frozen=True, gc=False):
             applicant.containers,
             grants,
             uses_of(grants),
-            standing,
-            applicant.demand.mode,
-            applicant.demand.mutex,
-            applicant.priority,
+            bound=False,
+            mode=applicant.demand.mode,
+            mutex=applicant.demand.mutex,
+            priority=applicant.priority,
+            created=applicant.created,
+            requests=applicant.host.requests,
         )
 
 
-def fit(state: NodeState, demand: Demand, effort: Effort | None = None) -> Placement | None:
-    effort = effort or Effort()
+def fit(state: NodeState, demand: Demand, effort: Effort | None = None) -> Placement | Undecided | None:
+    """None means that it does not fit. UNDECIDED is false too, but proves nothing."""
+    effort, undecided = effort or Effort(), False
     rank = state.usage if demand.preference.spread_nodes else -state.usage
     assignments = []
     for wanted in demand.chips:
@@ -52,25 +55,33 @@ def fit(state: NodeState, demand: Demand, effort: Effort | None = None) -> Place
         assignment = Assigner(state.loads[wanted.chip.name], wanted, demand, effort).assign()
         if assignment is None:
             return None
+        if assignment is UNDECIDED:
+            undecided = True
+            continue
         assignments.append((wanted.chip, assignment))
         for ask, loads in assignment:
             rank += _NETWORK_WEIGHT * (1 - network_share(loads)) if ask.count > 1 else 0
-    return Placement(state.info.name, rank, assignments)
+    return UNDECIDED if undecided else Placement(state.info.name, rank, assignments)
 
 
-def refusal(state: NodeState, demand: Demand, effort: Effort | None = None) -> Refusal:
+def refusal(
+    state: NodeState, demand: Demand, permanent: bool = False, effort: Effort | None = None
+) -> Refusal:
     """Why `fit` gave None. Apart from it because most refusals are never shown."""
     for wanted in demand.chips:
         if shortfall := node_shortfall(state, wanted, demand.mode):
-            return Refusal((shortfall,), wanted.chip.name, devices=len(state.loads.get(wanted.chip.name, ())))
+            return Refusal(
+                (shortfall,), wanted.chip.name, 0, len(state.loads.get(wanted.chip.name, ())), permanent
+            )
     effort = effort or Effort()
     assigners = [Assigner(state.loads[wanted.chip.name], wanted, demand, effort) for wanted in demand.chips]
     *earlier, last = [(assigner, why) for assigner in assigners if (why := assigner.refusal())]
-    return next((why for assigner, why in earlier if assigner.assign() is None), last[1])
+    why = next((why for assigner, why in earlier if assigner.assign() is None), last[1])
+    return replace(why, permanent=True) if permanent else why
 
 
 def could_ever_fit(info: NodeInfo, demand: Demand, effort: Effort | None = None) -> bool:
-    """Whether the node could take the pod if it were empty and well."""
+    """Whether the node might take the pod if it were empty and well."""
     inventories = {}
     for wanted in demand.chips:
         inventory = info.inventories.get(wanted.chip.name)

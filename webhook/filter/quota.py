@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 
-from webhook.model.demand import Applicant, Demand
+from webhook.filter.simulation import Simulation
+from webhook.model.demand import Demand
 from webhook.model.holding import Holding, peak, quota_charges
 from webhook.model.reasons import Reason, Refusal, Shortfall
-from webhook.state.ledger import Ledger
 
 
 class Allowance:
-    """What a pod's namespace has left, not counting the pod itself."""
+    """What a namespace has left in a simulation."""
 
-    def __init__(self, ledger: Ledger, applicant: Applicant) -> None:
-        self._catalogue = ledger.settings.catalogue
-        self.limits = ledger.quota_limits(applicant.namespace)
-        self._used = ledger.quota_used(applicant.namespace, without=(applicant.uid,)) if self.limits else {}
+    def __init__(self, simulation: Simulation, namespace: str) -> None:
+        self._catalogue = simulation.ledger.settings.catalogue
+        self.limits = simulation.ledger.quotas.limits(namespace)
+        self._used = {resource: simulation.charged(namespace, resource) for resource in self.limits}
 
     def refuses(self, holding: Holding) -> Refusal | None:
         return (
@@ -28,11 +28,6 @@ class Allowance:
 
     def refuses_for_ever(self, demand: Demand) -> Refusal | None:
         return self._exceeded(_least_charges(demand), {})
-
-    def spend(self, holding: Holding) -> None:
-        """For trying several pods in a row."""
-        for resource, amount in quota_charges(holding.grants, self._catalogue).items():
-            self._used[resource] = self._used.get(resource, 0) + amount
 
     def _exceeded(self, charges: Mapping[str, int], used: Mapping[str, int]) -> Refusal | None:
         for resource, needed in charges.items():

@@ -1,99 +1,121 @@
-"""Fit's verdict on every node for one demand, redone only for the nodes that changed."""
+"""Fit's verdict on each node for one demand, redone only where a node has changed."""
 
 from bisect import bisect_left, insort
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Set
+from copy import copy
 
-from msgspec import Struct
+from msgspec.structs import astuple
 
-from webhook.filter.assign import Effort
+from webhook.filter.assign import UNDECIDED, Effort
 from webhook.filter.fit import could_ever_fit, fit, refusal
 from webhook.model.demand import Demand
 from webhook.model.device import NodeInfo, NodeState
 from webhook.model.reasons import Reason, Refusal, Shortfall
 from webhook.state.ledger import Ledger
 
+# Rankings are dropped, least recently used first, past this many node verdicts in all.
+_MOST_VERDICTS = 256_000
+_MOST_RANKINGS = 256
+_MOST_LISTED_DEVICES = 256
 _MOST_SHARED_ANSWERS = 1024
+_FEW_NODES = 64
 
-
-class Rejection(Struct, frozen=True, gc=False):
-    refusal: Refusal
-    text: str
-    permanent: bool  # No pod's ending would help.
-
-
-def rejection_of(why: Refusal, permanent: bool) -> Rejection:
-    return Rejection(why, why.text, permanent)
-
-
-_UNKNOWN_NODE = rejection_of(Refusal((Shortfall(Reason.NODE_UNKNOWN),)), permanent=False)
+_UNKNOWN_NODE = Refusal((Shortfall(Reason.NODE_UNKNOWN),))
+_CUT_SHORT = Refusal((Shortfall(Reason.UNDECIDED),))
 
 
 class Ranking:
-    def __init__(self, ledger: Ledger, demand: Demand) -> None:
-        self._ledger = ledger
+    def __init__(self, demand: Demand, nodes: Set[str], version: int) -> None:
+        self.version = version  # Of the ledger.
+        self.stale = set(nodes)  # Those with no verdict, or one that may be out of date.
+        self.ranks: dict[str, float] = {}  # Those that fit. Lower is better.
         self._demand = demand
-        self._version = -1
-        self._effort = Effort()
-        self.order: list[tuple[float, str]] = []  # The nodes that fit, best first.
-        self.ranks: dict[str, float] = {}
-        self._rejections: dict[str, Rejection] = {}
-        self._shared: dict[tuple[Refusal, bool], Rejection] = {}
+        self._order: list[tuple[float, str]] = []
+        self._refusals: dict[str, Refusal] = {}
+        self._shared: dict[Refusal, Refusal] = {}
         self._ever_fits: dict[object, bool] = {}
 
-    def refresh(self) -> None:
-        ledger = self._ledger
-        self._effort = Effort()
-        if self._version == ledger.version:
-            return
-        changed = ledger.changed_since(self._version)
-        self._version = ledger.version
-        if changed is None:
-            self._rejections = {}
-            self.ranks = {node: rank for node in ledger.nodes if (rank := self._rank(node)) is not None}
-            self.order = sorted([(rank, node) for node, rank in self.ranks.items()])
-            return
-        for node in changed:
-            self._rejections.pop(node, None)
-            if node in self.ranks:
-                del self.order[bisect_left(self.order, (self.ranks.pop(node), node))]
-            if (rank := self._rank(node)) is not None:
-                self.ranks[node] = rank
-                insort(self.order, (rank, node))
+    def fork(self) -> "Ranking":
+        other = copy(self)
+        other.stale, other.ranks = set(self.stale), dict(self.ranks)
+        other._order, other._refusals = list(self._order), dict(self._refusals)
+        return other
 
-    def rejection(self, node: str) -> Rejection:
-        """For a node that is not in `ranks`."""
-        if known := self._rejections.get(node):
+    def refresh(self, nodes: Set[str], state_of: Callable[[str], NodeState | None], effort: Effort) -> None:
+        """A node whose search the effort did not last for stays stale, for the next call to go on with."""
+        fewer, more = (self.stale, nodes) if len(self.stale) < len(nodes) else (nodes, self.stale)
+        for node in sorted([node for node in fewer if node in more]):
+            self._refusals.pop(node, None)
+            if node in self.ranks:
+                del self._order[bisect_left(self._order, (self.ranks.pop(node), node))]
+            state = state_of(node)
+            placement = fit(state, self._demand, effort) if state else None
+            if placement:
+                self.ranks[node] = placement.rank
+                insort(self._order, (placement.rank, node))
+            elif placement is UNDECIDED:
+                self._refusals[node] = _CUT_SHORT
+            if placement is not UNDECIDED or effort.steps_left > 0:
+                self.stale.discard(node)
+
+    def best_first(self, nodes: Set[str]) -> Iterator[tuple[float, str]]:
+        if len(nodes) <= _FEW_NODES:
+            return iter(sorted([(self.ranks[node], node) for node in nodes if node in self.ranks]))
+        return (entry for entry in self._order if entry[1] in nodes)
+
+    def refusal(self, node: str, state_of: Callable[[str], NodeState | None], effort: Effort) -> Refusal:
+        """For a node that is not in `ranks`. Many give the same answer, and share one copy of it."""
+        if known := self._refusals.get(node):
             return known
-        state = self._ledger.state(node)
+        state = state_of(node)
         if state is None:
             return _UNKNOWN_NODE
-        self._rejections[state.info.name] = rejection = self.reject(state)
-        return rejection
+        why = refusal(state, self._demand, not self.ever_fits(state.info, effort), effort)
+        if len(self._shared) >= _MOST_SHARED_ANSWERS:
+            self._shared.clear()
+        why = self._refusals[state.info.name] = self._shared.setdefault(why, why)
+        return why
 
-    def reject(self, state: NodeState) -> Rejection:
-        """Many nodes give the same answer, and share one copy of it."""
-        answer = (refusal(state, self._demand, self._effort), not self.ever_fits(state.info))
-        if answer not in self._shared:
-            if len(self._shared) >= _MOST_SHARED_ANSWERS:
-                self._shared.clear()
-            self._shared[answer] = rejection_of(*answer)
-        return self._shared[answer]
-
-    def ever_fits(self, info: NodeInfo) -> bool:
-        demand = self._demand
-        if any(wanted.devices for wanted in demand.chips):
-            return self._could_ever_fit(info)
+    def ever_fits(self, info: NodeInfo, effort: Effort) -> bool:
+        if any(wanted.devices for wanted in self._demand.chips):
+            return could_ever_fit(info, self._demand, effort)
         build = info.build
         if build not in self._ever_fits:
             if len(self._ever_fits) >= _MOST_SHARED_ANSWERS:
                 self._ever_fits.clear()
-            self._ever_fits[build] = self._could_ever_fit(info)
+            self._ever_fits[build] = could_ever_fit(info, self._demand, effort)
         return self._ever_fits[build]
 
-    def _could_ever_fit(self, info: NodeInfo) -> bool:
-        """A search that was cut short proves nothing."""
-        return could_ever_fit(info, self._demand, self._effort) or self._effort.steps_left <= 0
 
-    def _rank(self, node: str) -> float | None:
-        state = self._ledger.state(node)
-        placement = state and fit(state, self._demand, self._effort)
-        return placement.rank if placement else None
+class Rankings:
+    """Pods that want the same thing share one ranking of a ledger's nodes."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._kept: OrderedDict[Demand, Ranking] = OrderedDict()
+
+    def of(self, demand: Demand) -> Ranking:
+        ledger, ranking = self.ledger, self._kept.pop(demand, None)
+        changed = ledger.changes.since(ranking.version) if ranking else None
+        if ranking is None or changed is None:
+            ranking = Ranking(demand, ledger.nodes.keys(), ledger.changes.version)
+            if _is_bulky(demand):
+                return ranking
+            room = min(_MOST_RANKINGS, _MOST_VERDICTS // (len(ledger.nodes) + 1))
+            while self._kept and len(self._kept) >= room:
+                self._kept.popitem(last=False)
+        else:
+            ranking.stale.update(changed)
+            ranking.version = ledger.changes.version
+        self._kept[demand] = ranking
+        return ranking
+
+    def remembers(self, demand: Demand) -> bool:
+        return demand in self._kept
+
+
+def _is_bulky(demand: Demand) -> bool:
+    """A ranking keeps its demand alive, and a pod's device lists can run to megabytes."""
+    lists = (each for wanted in demand.chips if wanted.devices for each in astuple(wanted.devices))
+    return sum(map(len, lists)) > _MOST_LISTED_DEVICES

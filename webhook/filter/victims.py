@@ -5,8 +5,8 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from webhook.filter.assign import Effort
 from webhook.filter.fit import fit
+from webhook.filter.options import Options
 from webhook.model.demand import Demand
 from webhook.model.device import NodeState, node_state
 from webhook.model.holding import Holding, peak
@@ -49,17 +49,19 @@ def stands_in_way(holding: Holding, demand: Demand) -> bool:
 class VictimSearch:
     def __init__(
         self,
+        options: Options,
         state: NodeState,
-        demand: Demand,
         candidates: Victims,
         budgets: Sequence[Budget] = (),
-        effort: Effort | None = None,
+        gone: Victims = (),
     ) -> None:
-        self.state = state
+        """Those that are `gone` go in any case."""
+        self.state = state = without(state, gone) if gone else state
         self.fits_tried = 0
-        self._demand = demand
+        self._options = options
+        self._demand = demand = options.applicant.demand
         self._budgets = budgets
-        self._effort = effort or Effort()
+        self._gone = gone
         self._candidates = sorted(candidates, key=lambda pod: (-pod.created, pod.uid))
         self._memory = {pod.uid: sum([use.memory for use in pod.uses]) for pod in candidates}
         self._lacking = _lacking_memory(state, demand)
@@ -103,9 +105,11 @@ class VictimSearch:
 
     def suffices(self, victims: Victims) -> bool:
         self.fits_tried += 1
-        if not self._frees_memory(victims):
+        if not self._frees_memory(victims) or self._options.host_refusal(
+            self.state.info, (*self._gone, *victims)
+        ):
             return False
-        return fit(without(self.state, victims), self._demand, self._effort) is not None
+        return bool(fit(without(self.state, victims), self._demand, self._options.simulation.effort))
 
     def spare(self, victims: Victims) -> Victims:
         """Takes out, in the order given, each pod that need not go."""

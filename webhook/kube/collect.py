@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from webhook.kube.api import Api, ApiError, connect, resource_path
+from webhook.kube.installed import read_installed
 from webhook.kube.watch import pages
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
@@ -22,17 +23,22 @@ _FIRST_ANSWER_SECONDS = 10
 async def collect(
     kubeconfig: str | None,
     context: str | None,
-    settings: Settings,
+    installed_in: str,
+    settings_under: Callable[[dict[str, str]], Settings],
     progress: Progress,
     also_pod: str | None = None,
-) -> tuple[Snapshot, str]:
+) -> tuple[Snapshot, Settings, str]:
     """Returns the context's namespace too. Of the pods with no device, keeps those named `also_pod`."""
     async with connect(kubeconfig=kubeconfig, context=context) as api:
         try:
             await api.request(
                 "GET", resource_path("nodes"), query={"limit": 1}, timeout=_FIRST_ANSWER_SECONDS
             )
-            return await _collect(api, settings, progress, also_pod), api.namespace
+            installed = await read_installed(api, installed_in)
+            settings = settings_under(installed)
+            snapshot = await _collect(api, settings, progress, also_pod)
+            snapshot.installed = installed
+            return snapshot, settings, api.namespace
         except ApiError as error:
             fixes = {
                 0: "check the kubeconfig and --context, or read a file with --snapshot",
@@ -57,15 +63,15 @@ async def _collect(api: Api, settings: Settings, progress: Progress, also_pod: s
 
     snapshot = Snapshot(time.time(), await read("nodes", Node))
     holders = snapshot.lock_holders()
-    snapshot.pods = await read(
-        "pods",
-        Pod,
-        lambda pod: (
-            pod.name == also_pod
-            or (pod.namespace, pod.name) in holders
-            or (not pod.finished and is_device_pod(pod, settings))
-        ),
-    )
+
+    def keep(pod: Pod) -> bool:
+        named = pod.name == also_pod or (pod.namespace, pod.name) in holders
+        if named or (not pod.finished and is_device_pod(pod, settings)):
+            return True
+        snapshot.sum_up(pod, settings)
+        return False
+
+    snapshot.pods = await read("pods", Pod, keep)
     snapshot.quotas = await read("resourcequotas", ResourceQuota)
     # These only refine an answer, so they need no permission of their own.
     with suppress(ApiError):

@@ -6,6 +6,7 @@ import time
 from typing import Any, Protocol
 
 from webhook.kube.api import Api, ApiError, resource_path
+from webhook.kube.mirror import Clock
 from webhook.model.text import shortened
 from webhook.wire.times import write_time
 
@@ -25,14 +26,15 @@ class PodIdentity(Protocol):
 
 
 class Events:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, clock: Clock) -> None:
         self._api = api
+        self._now = clock
         self._backlog: asyncio.Queue[dict[str, Any]] = asyncio.Queue(_BACKLOG)
 
     def record(self, pod: PodIdentity, reason: str, message: str, *, warning: bool = False) -> None:
         if self._backlog.full():
             self._backlog.get_nowait()
-        now = write_time(time.time())
+        now = write_time(self._now())
         involved = {
             "apiVersion": "v1",
             "kind": "Pod",

@@ -11,8 +11,6 @@ from webhook.kube.watch import decode
 from webhook.wire import keys
 from webhook.wire.objects import Pod
 
-BINDING_PREFIX = "bind-"  # Starts an attempt that a Binding may follow.
-
 _PODS = msgspec.json.Decoder(Pod)
 # The API server's words for a UID that does not match. No pod's name can hold them.
 _OTHER_UID = ("metadata.uid: ", "UID in precondition")
@@ -46,7 +44,7 @@ async def patch_pod(api: Api, namespace: str, name: str, uid: str, metadata: Map
 async def touch_pod(api: Api, namespace: str, name: str, uid: str, binding_to: str = "") -> Pod | None:
     """Moves the pod's version on. That voids any Binding under way, and makes kube-scheduler look again."""
     nonce = secrets.token_hex(6)
-    metadata = {"annotations": {keys.ATTEMPT: BINDING_PREFIX + nonce if binding_to else nonce}}
+    metadata = {"annotations": {keys.ATTEMPT: keys.BINDING_PREFIX + nonce if binding_to else nonce}}
     # A Binding's labels do not reach the pod.
     if label := node_label(binding_to):
         metadata["labels"] = {keys.ASSIGNED_NODE: label}

@@ -1,17 +1,16 @@
-"""List, then watch, one kind of object, through expired versions, silence and restarts."""
+"""List, then watch, one resource of any API group, through expired versions, silence and restarts."""
 
 import asyncio
 import logging
 import random
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import aclosing
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from webhook.kube.api import Api, ApiError, Query
+from webhook.kube.api import Api, ApiError, Query, resource_path
 from webhook.model.errors import InputError
 from webhook.wire.limits import TooDeep, decode_json, without_deep_values
 from webhook.wire.objects import Object, version_number
@@ -87,39 +86,45 @@ def decode(body: bytes | Raw, decoder: "msgspec.json.Decoder[D]") -> D:
         raise ApiError(0, str(error)) from None
 
 
+class Sink(Struct, Generic[T]):
+    """Where the objects of a watch go."""
+
+    kind: type[T]
+    identity: Callable[[T], Any]
+    observe: Callable[[T], None]
+    forget: Callable[[Any], None]  # By identity.
+    known: Callable[
+        [int], Iterable[Any]
+    ]  # The identities that must be gone if a list at this version lacks them.
+
+
 class Watch(Generic[T]):
     def __init__(
         self,
         api: Api,
         plural: str,
-        kind: type[T],
-        *,
-        observe: Callable[[T], None],
-        forget: Callable[[T], None],
-        keep_only: Callable[[set[str], int], None],
-        identity: Callable[[T], str],
+        sink: Sink[T],
         progressed: Callable[[], None],
+        group: str = "api/v1",
         query: Query | None = None,
     ) -> None:
-        """After each list, `keep_only` gets the identities in it and its version."""
         self.plural = plural
         self.version = 0
         self.synced = False
         self.problem: str | None = None
         self._api = api
-        self._kind = kind
-        self._decoder = msgspec.json.Decoder(kind)
-        self._observe, self._forget, self._keep_only = observe, forget, keep_only
-        self._identity = identity
+        self._path = resource_path(plural, group=group)
+        self._sink = sink
+        self._decoder = msgspec.json.Decoder(sink.kind)
         self._progressed = progressed
         self._query = dict(query or {})
-        self._heard = time.monotonic()
+        self._heard = _steady_time()
         self._listed = False
 
     @property
     def lag(self) -> float:
         """Seconds since the API server last gave a sign of life on this watch."""
-        return time.monotonic() - self._heard
+        return _steady_time() - self._heard
 
     @property
     def current(self) -> bool:
@@ -128,7 +133,7 @@ class Watch(Generic[T]):
     async def run(self) -> None:
         backoff = 0.05
         while True:
-            started = time.monotonic()
+            started = _steady_time()
             try:
                 if not self._listed:
                     await self._list()
@@ -140,22 +145,23 @@ class Watch(Generic[T]):
                 if str(error) != self.problem:
                     log.warning("watch interrupted", extra={"resource": self.plural, "cause": str(error)})
                 self.problem = str(error)
-            if time.monotonic() - started > _LONGEST_BACKOFF:
+            if _steady_time() - started > _LONGEST_BACKOFF:
                 backoff = 0.05
             else:
                 await asyncio.sleep(backoff * random.uniform(0.5, 1))
                 backoff = min(2 * backoff, _LONGEST_BACKOFF)
 
     async def _list(self) -> None:
-        seen: set[str] = set()
-        async for page in pages(self._api, f"/api/v1/{self.plural}", self._kind, self._query):
+        seen = set()
+        async for page in pages(self._api, self._path, self._sink.kind, self._query):
             for item in page.items or ():
-                self._observe(item)
-                seen.add(self._identity(item))
+                self._sink.observe(item)
+                seen.add(self._sink.identity(item))
                 if len(seen) % _OBJECTS_BETWEEN_PAUSES == 0:
                     await asyncio.sleep(0)
         self.version = page.version
-        self._keep_only(seen, page.version)
+        for identity in set(self._sink.known(page.version)) - seen:
+            self._sink.forget(identity)
         self._listed = self.synced = True
         self._hear()
 
@@ -166,7 +172,7 @@ class Watch(Generic[T]):
             "resourceVersion": self.version,
             "timeoutSeconds": WATCH_SECONDS,
         }
-        batches = self._api.stream(f"/api/v1/{self.plural}", query, WATCH_SECONDS + _SILENCE_SECONDS)
+        batches = self._api.stream(self._path, query, WATCH_SECONDS + _SILENCE_SECONDS)
         async with aclosing(batches):
             async for lines in batches:
                 for number, line in enumerate(lines, 1):
@@ -183,10 +189,17 @@ class Watch(Generic[T]):
             self.version = decode(event.object, _BOOKMARKS).version
             return
         item = decode(event.object, self._decoder)
-        (self._forget if event.type == "DELETED" else self._observe)(item)
+        if event.type == "DELETED":
+            self._sink.forget(self._sink.identity(item))
+        else:
+            self._sink.observe(item)
         self.version = item.version
 
     def _hear(self) -> None:
-        self._heard = time.monotonic()
+        self._heard = _steady_time()
         self.problem = None
         self._progressed()
+
+
+def _steady_time() -> float:
+    return asyncio.get_running_loop().time()

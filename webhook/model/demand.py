@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from webhook.model.catalogue import Chip
+from webhook.model.catalogue import MIB, Chip
+from webhook.model.host import HostNeeds
 
 Kind = Literal["init", "sidecar", "app"]
 
@@ -54,6 +55,12 @@ class Demand(Struct, frozen=True, cache_hash=True):
     mutex: bool = False
     preference: Preference = Preference()
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """Its devices and their memory, to tell large from small."""
+        asks = [ask for wanted in self.chips for ask in wanted.asks]
+        return sum(ask.count for ask in asks), sum(ask.count * (ask.memory or MIB) for ask in asks)
+
 
 class Applicant(Struct, frozen=True):
     """A pod that wants devices."""
@@ -65,3 +72,10 @@ class Applicant(Struct, frozen=True):
     containers: tuple[str, ...]
     priority: int = 0
     may_preempt: bool = True
+    host: HostNeeds = HostNeeds()
+    created: float = 0.0
+    scheduler: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.namespace}/{self.name}"

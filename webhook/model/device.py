@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from webhook.model.catalogue import FULL_CORES, Chip
 from webhook.model.holding import Holding
+from webhook.model.host import HostNeeds, Taint
 
 
 class Device(Struct, frozen=True, gc=False):
@@ -40,8 +41,17 @@ class NodeInfo(Struct, frozen=True, gc=False):
     inventories: Mapping[str, Inventory]
     labels: Mapping[str, str]
     soft: bool = False
-    cordoned: bool = False
-    offers: frozenset[str] = frozenset()  # The extended resources that it has some of.
+    states_mode: bool = False  # Whether its plugin says if it is soft.
+    taints: tuple[Taint, ...] = ()
+    allocatable: Mapping[str, int] = {}  # In thousandths.
+
+    def admits(self, needs: HostNeeds) -> bool:
+        """Whether kube-scheduler would consider it for such a pod, room aside."""
+        return (
+            not needs.lacking_labels(self.labels)
+            and needs.has_affinity_for(self.name, self.labels)
+            and not needs.untolerated(self.taints)
+        )
 
     @property
     def build(self) -> tuple[int, ...]:

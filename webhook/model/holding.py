@@ -1,17 +1,15 @@
 """What a pod holds. The arithmetic of init and sidecar containers is here and nowhere else."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 
 from webhook.model.catalogue import Catalogue
 from webhook.model.demand import Kind
+from webhook.model.host import Requests
 
 Number = TypeVar("Number", int, float)
-
-# Bound to its node; reserved between filter and bind; or held for a pod whose victims are ending.
-Standing = Literal["bound", "reserved", "held"]
 
 
 class Grant(Struct, frozen=True, gc=False):
@@ -51,7 +49,7 @@ class Holding(Struct, frozen=True, gc=False):
     containers: tuple[str, ...]
     grants: tuple[Grant, ...]  # In pod order, without those of finished init containers.
     uses: tuple[Use, ...]
-    standing: Standing = "bound"
+    bound: bool = True  # Else it is a booking.
     mode: str | None = None
     mutex: bool = False
     priority: int = 0
@@ -60,6 +58,8 @@ class Holding(Struct, frozen=True, gc=False):
     ends_by: float | None = None  # Set once the pod is terminating.
     handover: Handover | None = None
     unreadable: tuple[tuple[str, str], ...] = ()  # Each chip whose grant cannot be read, and why.
+    requests: Requests = ()
+    owner: str = ""  # Its controller, as Kind/name.
 
     @property
     def label(self) -> str:

@@ -21,6 +21,8 @@ class Reason(StrEnum):
     CORES = "CardInsufficientCore"
     CORES_EXHAUSTED = "CardComputeUnitsExhausted"
     TOO_FEW_FIT = "AllocatedCardsInsufficientRequest"
+    HOST = "NodeInsufficientResource"
+    UNDECIDED = "SearchCutShort"
 
 
 class Shortfall(Struct, frozen=True, gc=False):
@@ -33,11 +35,12 @@ class Shortfall(Struct, frozen=True, gc=False):
     detail: str = ""
 
 
-class Refusal(Struct, frozen=True, gc=False):
+class Refusal(Struct, frozen=True, gc=False, cache_hash=True):
     shortfalls: tuple[Shortfall, ...]
     chip: str = ""
     position: int = 0  # The container that found no room.
     devices: int = 0  # How many of that chip the node has.
+    permanent: bool = False  # No pod's ending would help.
 
     @property
     def text(self) -> str:

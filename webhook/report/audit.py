@@ -12,6 +12,7 @@ from webhook.model.device import NodeState
 from webhook.model.errors import InputError
 from webhook.model.holding import Holding
 from webhook.model.text import quoted
+from webhook.model.vendor import Vendor
 from webhook.report.snapshot import Snapshot
 from webhook.state.ledger import Ledger
 from webhook.wire import keys
@@ -35,7 +36,10 @@ def audit(snapshot: Snapshot, ledger: Ledger, lock_timeout: float) -> list[Fault
     opted_out = {namespace.name for namespace in snapshot.namespaces if is_opted_out(namespace.labels)}
     pods = {(pod.namespace, pod.name): pod for pod in snapshot.pods if not pod.finished}
     faults: list[Fault] = []
+    registered = {each.chip.vendor for node in ledger.nodes.values() for each in node.inventories.values()}
     for pod in pods.values():
+        if _is_for_stock_plugin(pod, registered, ledger):
+            continue
         exempt = pod.namespace in opted_out or is_opted_out(pod.labels)
         if why := (None if exempt else _missed_admission(pod, ledger)) or _lacks_grant(pod, ledger):
             faults.append(Fault("missed-webhook", pod.spec.node_name, pod.namespace, pod.name, why))
@@ -53,11 +57,27 @@ def audit(snapshot: Snapshot, ledger: Ledger, lock_timeout: float) -> list[Fault
             lock_timeout,
             ledger.settings.catalogue,
         ):
-            message = f"{keys.NODE_LOCK} is {quoted(lock.text)}, but {why}; a running extender clears it"
+            fix = "a running extender clears it"
+            if not ledger.nodes[node].inventories:
+                fix = "the node has none of npugate's chips, so remove that annotation yourself"
+            message = f"{keys.NODE_LOCK} is {quoted(lock.text)}, but {why}; {fix}"
             faults.append(Fault("stale-lock", node, None, None, message))
     return sorted(
         faults, key=lambda fault: (fault.check, fault.node or "", fault.namespace or "", fault.pod or "")
     )
+
+
+def _is_for_stock_plugin(pod: Pod, registered: set[Vendor], ledger: Ledger) -> bool:
+    """A vendor's own plugin may offer the same resource as HAMi's, but registers no devices."""
+    try:
+        vendors = {
+            each.chip.vendor for each in device_requests(containers_of(pod), ledger.settings.catalogue)
+        }
+    except InputError:
+        return False
+    if node := ledger.nodes.get(pod.spec.node_name or ""):
+        registered = {inventory.chip.vendor for inventory in node.inventories.values()}
+    return bool(vendors) and vendors.isdisjoint(registered) and pod.uid not in ledger.bound
 
 
 def _missed_admission(pod: Pod, ledger: Ledger) -> str | None:

@@ -5,16 +5,22 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.filter.choose import Chooser, Options
-from webhook.filter.preempt import plan_preemption
+from webhook.admission.verdict import Batch, Verdict
+from webhook.filter.options import Options
+from webhook.filter.preempt import plan_preemption, to_evict
+from webhook.filter.simulation import Simulation
 from webhook.filter.victims import VictimSearch, stands_in_way
 from webhook.model.device import NodeInfo
+from webhook.model.group import Group, alone
 from webhook.model.holding import Holding
-from webhook.report.forecast import MOST_TRIALS, Outlook, forecast, misspelt_resources, selects
+from webhook.model.host import CORDON, HostNeeds
+from webhook.model.reasons import Reason, Refusal
+from webhook.report.forecast import IN_A_COMMAND, forecast, misspelt_resources
+from webhook.report.shortage import Outlook, eligible_nodes
 from webhook.report.view import ContainerView, container_views
-from webhook.report.wording import closeness, describe
+from webhook.report.wording import closeness, describe, taint_text
 from webhook.wire.demands import read_applicant
-from webhook.wire.objects import Pod
+from webhook.wire.keys import PREEMPTING
 
 # Searching for pods to end is the slow part, so only the closest nodes get it.
 _MOST_NODES_SEARCHED = 50
@@ -44,8 +50,9 @@ class Explanation(Struct):
     containers: list[ContainerView] = []  # What it holds, once bound.
 
 
-def explain(chooser: Chooser, pod: Pod, namespace: str, replicas: int, now: float) -> Explanation:
-    ledger, label = chooser.ledger, f"{namespace}/{pod.name}"
+def explain(simulation: Simulation, batch: Batch, namespace: str, now: float) -> Explanation:
+    ledger, pod = simulation.ledger, batch.pod
+    label = f"{namespace}/{pod.name}"
     if pod.finished:
         return Explanation(label, "finished", f"it is {pod.phase}, and holds nothing")
     if node := pod.spec.node_name:
@@ -57,8 +64,9 @@ def explain(chooser: Chooser, pod: Pod, namespace: str, replicas: int, now: floa
     applicant = read_applicant(pod, ledger.settings)
     if misspelt := misspelt_resources(pod, namespace, ledger.settings):
         return Explanation(label, "not judged", misspelt[0])
-    pods = [(pod, min(replicas or 1, MOST_TRIALS))]
-    outcome = forecast(chooser, pods, namespace, now, created=pod.meta.uid is not None)
+    outcome = forecast(
+        simulation, Verdict(pods=[replace(batch, count=batch.count or 1)]), namespace, now, IN_A_COMMAND
+    )
     if applicant is None or outcome is None:
         return Explanation(label, "no device", "it asks for no device in the catalogue")
     summary, scheduler = outcome.detail, pod.spec.scheduler_name or "default-scheduler"
@@ -66,57 +74,68 @@ def explain(chooser: Chooser, pod: Pod, namespace: str, replicas: int, now: floa
         summary += (
             f". But its scheduler is {scheduler}, so {ledger.settings.scheduler_name} will not place it"
         )
-    options = chooser.options(replace(applicant, namespace=namespace))
-    eligible = {node.name for node in ledger.nodes.values() if selects(pod, node) and not node.cordoned}
-    verdicts = [_fitting(options, node) for _, node in options.fitting(eligible)]
-    fitting = {verdict.node for verdict in verdicts}
-    refused = sorted(eligible - fitting)
-    refused.sort(
-        key=lambda node: (options.ever_fits(node), closeness(options.rejection(node).refusal)), reverse=True
-    )
-    verdicts += [_refused(options, node, place < _MOST_NODES_SEARCHED) for place, node in enumerate(refused)]
-    verdicts += [_ruled_out(pod, ledger.nodes[node]) for node in sorted(ledger.nodes.keys() - eligible)]
-    preemption = None if fitting else _preemption(options, eligible, now)
+    group = alone(replace(applicant, namespace=namespace), eligible_nodes(applicant.host, ledger))
+    start = simulation.mark()
+    verdicts = _node_verdicts(Options(simulation.as_seen_by(group), group.members[0]))
+    preemption = _preemption(simulation, group, now)
+    simulation.roll_back(start)
     return Explanation(label, outcome.outlook, summary, verdicts, preemption)
 
 
-def _fitting(options: Options, node: str) -> NodeVerdict:
-    return NodeVerdict(
-        node, "fits now", "it has room", devices=[use.device for use in options.holding_on(node).uses]
+def _node_verdicts(options: Options) -> list[NodeVerdict]:
+    nodes = options.simulation.ledger.nodes
+    verdicts = [
+        NodeVerdict(
+            node, "fits now", "it has room", devices=[use.device for use in options.holding_on(node).uses]
+        )
+        for node in options.fitting()
+    ]
+    refused = [(node, why) for node in sorted(options.nodes) if (why := _refusal(options, nodes[node]))]
+    refused.sort(key=lambda entry: (not entry[1].permanent, closeness(entry[1])), reverse=True)
+    verdicts += [
+        _refused(options, *entry, place < _MOST_NODES_SEARCHED) for place, entry in enumerate(refused)
+    ]
+    return verdicts + [
+        _ruled_out(options.applicant.host, nodes[node]) for node in sorted(nodes.keys() - options.nodes)
+    ]
+
+
+def _refusal(options: Options, node: NodeInfo) -> Refusal | None:
+    why = options.refusal(node.name)
+    return why if why is None or why.permanent else options.host_refusal(node, empty=True) or why
+
+
+def _refused(options: Options, node: str, why: Refusal, search: bool) -> NodeVerdict:
+    demand, state = options.applicant.demand, options.simulation.state(node)
+    outlook: Outlook = "never fits" if why.permanent else "must wait"
+    if why.shortfalls[0].reason == Reason.UNDECIDED:
+        outlook = "undecided"
+    verdict = NodeVerdict(
+        node, outlook, describe(why, demand, options.simulation.ledger.settings.catalogue), why.text
     )
-
-
-def _refused(options: Options, node: str, search: bool) -> NodeVerdict:
-    demand, rejection = options.applicant.demand, options.rejection(node)
-    why = describe(rejection.refusal, demand, options.ledger.settings.catalogue)
-    verdict = NodeVerdict(node, "never fits" if rejection.permanent else "must wait", why, rejection.text)
-    state = options.state(node)
-    if search and state and not rejection.permanent and not options.has_room(node):
+    if search and state and outlook == "must wait" and why.shortfalls[0].reason != Reason.QUOTA:
         holders = [holding for holding in state.holdings if stands_in_way(holding, demand)]
-        verdict.fits_after = _labels(VictimSearch(state, demand, holders).fewest_of(holders) or ())
+        verdict.fits_after = _labels(VictimSearch(options, state, holders).fewest_of(holders) or ())
     return verdict
 
 
-def _ruled_out(pod: Pod, node: NodeInfo) -> NodeVerdict:
-    if selects(pod, node):
-        return NodeVerdict(node.name, "must wait", "the node is cordoned")
-    lacking = [
-        f"{key}={value}"
-        for key, value in (pod.spec.node_selector or {}).items()
-        if node.labels.get(key) != value
-    ]
-    return NodeVerdict(node.name, "never fits", f"its nodeSelector needs {','.join(lacking)}")
+def _ruled_out(needs: HostNeeds, node: NodeInfo) -> NodeVerdict:
+    if lacking := needs.lacking_labels(node.labels):
+        return NodeVerdict(node.name, "never fits", f"its nodeSelector needs {','.join(lacking)}")
+    taint = needs.untolerated(node.taints)
+    if taint is None or not needs.has_affinity_for(node.name, node.labels):
+        return NodeVerdict(node.name, "never fits", "the node does not match its required node affinity")
+    why = "the node is cordoned" if taint == CORDON else f"it does not tolerate the taint {taint_text(taint)}"
+    return NodeVerdict(node.name, "must wait" if taint.is_passing else "never fits", why)
 
 
-def _preemption(options: Options, eligible: set[str], now: float) -> Preemption | None:
-    ledger = options.ledger
-    claim = ledger.claims.get(options.applicant.uid)
-    if claim and (present := [ledger.bound[uid] for uid in claim.victims if uid in ledger.bound]):
-        return Preemption(claim.node, _labels(present), under_way=True)
-    plan = plan_preemption(options, eligible, now)
-    return (
-        Preemption(plan.holding.node, _labels(plan.evict), under_way=False) if plan and plan.evict else None
-    )
+def _preemption(simulation: Simulation, group: Group, now: float) -> Preemption | None:
+    ledger = simulation.ledger
+    claims = filter(None, (ledger.bookings.get(member.applicant.uid, PREEMPTING) for member in group.members))
+    present = [ledger.bound[uid] for claim in claims for uid in claim.victims if uid in ledger.bound]
+    victims = present or to_evict(plan_preemption(simulation, group, now))
+    nodes = ", ".join(sorted({victim.node for victim in victims}))
+    return Preemption(nodes, _labels(victims), under_way=bool(present)) if victims else None
 
 
 def _labels(pods: Iterable[Holding]) -> list[str]:

@@ -1,200 +1,152 @@
-"""Will it run? Answered by the Fit that schedules, with nothing reserved."""
+"""Will it run? Answered by the simulation that schedules, with nothing reserved."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.admission.rules import unknown_resource
 from webhook.admission.subject import Subject
-from webhook.filter.assign import Effort
-from webhook.filter.choose import Chooser, Options
-from webhook.filter.fit import fit, refusal
-from webhook.filter.preempt import plan_preemption
-from webhook.filter.quota import Allowance
-from webhook.model.demand import Applicant, Kind
-from webhook.model.device import NodeInfo, NodeState, node_state
+from webhook.admission.verdict import Batch, Verdict
+from webhook.filter.group import place_group
+from webhook.filter.simulation import Simulation
 from webhook.model.errors import InputError
-from webhook.model.holding import peak
+from webhook.model.group import Group, Member
 from webhook.model.policy import Settings
-from webhook.model.reasons import Refusal
-from webhook.model.text import counted, printable, shortened
-from webhook.report.wording import closeness, describe
+from webhook.model.text import printable, shortened
+from webhook.report.shortage import Forecast, eligible_nodes, request_quota_shortage, shortage
 from webhook.state.ledger import Ledger
 from webhook.wire.demands import read_applicant
 from webhook.wire.objects import Pod
-from webhook.wire.quotas import RequestQuota
-from webhook.wire.requests import containers_of, device_requests, looks_like_npu
+from webhook.wire.requests import looks_like_npu
 
-Outlook = Literal["fits now", "must wait", "never fits"]
-
-# Trials cost an admission request time, so a workload that needs more gets no forecast.
-MOST_TRIALS = 2000
+# How many pods are tried. Trials cost an admission request time, and a command only its own.
+IN_A_REVIEW, IN_A_COMMAND = 2000, 50_000
 _MOST_TEMPLATES = 16
 
 
-class Forecast(Struct, frozen=True):
-    outlook: Outlook
-    detail: str
-
-    def __str__(self) -> str:
-        return f"{self.outlook}: {self.detail}"
-
-
-def selects(pod: Pod, node: NodeInfo) -> bool:
-    return (pod.spec.node_selector or {}).items() <= node.labels.items()
+class _Wanted(Struct):
+    batch: Batch
+    member: Member
+    count: int  # Those that the API server will let be created.
 
 
 def forecast(
-    chooser: Chooser, pods: Sequence[tuple[Pod, int]], namespace: str, now: float, *, created: bool = False
+    simulation: Simulation, verdict: Verdict, namespace: str, now: float, most: int = IN_A_REVIEW
 ) -> Forecast | None:
-    """For admitted pods, each with its number of replicas. None if there is nothing to say."""
-    wanted = []
-    for pod, replicas in pods:
-        if misspelt_resources(pod, namespace, chooser.ledger.settings):
-            return None  # kube-scheduler will look for those too, and the warning about them says more.
-        try:
-            applicant = read_applicant(pod, chooser.ledger.settings)
-        except InputError as error:
-            return Forecast("never fits", str(error))
-        if applicant and replicas:
-            wanted.append((pod, replace(applicant, namespace=namespace), replicas))
+    """For what admission let through. None if there is nothing to say."""
+    ledger = simulation.ledger
+    if never := _unoffered(verdict.foreign, ledger):
+        return never
+    try:
+        wanted = _wanted(verdict.pods, namespace, ledger)
+    except InputError as error:
+        return Forecast("never fits", str(error))
     if not 0 < len(wanted) <= _MOST_TEMPLATES:
         return None
-    trial = _Trial(chooser, wanted[0][1], now)
-    quotas = [] if created else chooser.ledger.request_quotas(namespace)
-    shortages: list[Forecast] = []
-    for pod, applicant, replicas in wanted:
-        admitted, refused = _within_request_quotas(pod, replicas, quotas, chooser.ledger.settings)
-        shortages += filter(None, [trial.place(pod, applicant, admitted) if admitted else None, refused])
-    total = sum(replicas for _, _, replicas in wanted)
-    tally = f"{trial.placed} of {total} replicas fit"
-    if MOST_TRIALS <= trial.placed < total:
-        return None
-    if not shortages:
-        return Forecast("fits now", tally)
-    worst = max(shortages, key=lambda short: short.outlook == "never fits")
-    return Forecast(worst.outlook, f"{tally}; {worst.detail}")
-
-
-def unoffered(names: Iterable[str], ledger: Ledger) -> Forecast | None:
-    """For resources outside the catalogue, of which only the name can be judged."""
-    offered = frozenset[str]().union(*{node.offers for node in ledger.nodes.values()}) if names else ()
-    missing = [name for name in dict.fromkeys(names) if name not in offered]
-    if not missing:
-        return None
-    devices = sorted(
-        name for name in offered if looks_like_npu(name) or name in ledger.settings.catalogue.resources
+    start, total = simulation.mark(), sum(each.batch.count for each in wanted)
+    rollout = verdict.rollout
+    old = (
+        [pod for pod in ledger.bound.values() if pod.namespace == namespace and rollout.owns(pod.owner)]
+        if rollout
+        else []
     )
-    instead = f"the nodes offer {', '.join(devices)}" if devices else "no node offers any NPU"
-    return Forecast("never fits", printable(f"no node offers {shortened(missing[0], 64)}; {instead}"))
+    stalled = bool(rollout and rollout.needs_surge and (old or rollout.certain))
+    stalled = stalled and not _Trial(simulation, now, 1).run(wanted)[0]
+    for pod in old:
+        simulation.remove(pod)
+    over_quota = None if old else _within_request_quotas(wanted, namespace, ledger)
+    placed, shortages = _Trial(simulation, now, most).run(wanted)
+    caveats = "" if shortages else _caveats(simulation, wanted, now, most)
+    simulation.roll_back(start)
+    shortages += filter(None, [over_quota])
+    worst = max(shortages, key=lambda short: short.outlook == "never fits", default=None)
+    if stalled and not (worst and worst.outlook == "never fits"):
+        return Forecast("will stall", _STALL)
+    if worst:
+        return Forecast(worst.outlook, f"{placed} of {total} replicas fit; {worst.detail}")
+    if placed < total:
+        return Forecast(
+            "undecided", f"the first {placed} of {total} replicas fit, and the rest were not tried"
+        )
+    return Forecast("fits now", f"{placed} of {total} replicas fit{caveats}")
+
+
+_STALL = (
+    "the rollout will stall, since no new pod has room and maxUnavailable comes to 0, so no old pod may go; "
+    "set spec.strategy.rollingUpdate.maxUnavailable to 1, or the strategy Recreate"
+)
 
 
 def misspelt_resources(pod: Pod, namespace: str, settings: Settings) -> list[str]:
     return [finding.message for finding in unknown_resource.check(Subject(pod, namespace, settings))]
 
 
-def _within_request_quotas(
-    pod: Pod, replicas: int, quotas: list[RequestQuota], settings: Settings
-) -> tuple[int, Forecast | None]:
-    """How many the API server will let be created, and why not more. Charges those to `quotas`."""
-    amounts: dict[str, list[tuple[Kind, int]]] = {}
-    for request in device_requests(containers_of(pod), settings.catalogue):
-        for dimension, amount in request.amounts():
-            amounts.setdefault(request.chip.resource(dimension), []).append(
-                (request.container.kind, int(amount))
-            )
-    charges = [peak(amounts.get(quota.resource, ())) for quota in quotas]
-    shortage = None
-    for quota, charge in zip(quotas, charges, strict=True):
-        left = max(quota.hard - quota.used, 0)
-        if charge * replicas > left:
-            replicas = left // charge
-            figures = f"each needs {charge}, {left} of {quota.hard} left"
-            detail = f"the namespace's quota is short of requests.{quota.resource}: {figures}"
-            shortage = Forecast("never fits" if charge > quota.hard else "must wait", detail)
-    quotas[:] = [
-        replace(quota, used=quota.used + charge * replicas)
-        for quota, charge in zip(quotas, charges, strict=True)
-    ]
-    return replicas, shortage
+def _unoffered(names: Iterable[str], ledger: Ledger) -> Forecast | None:
+    """For resources outside the catalogue, of which only the name can be judged."""
+    nodes = ledger.nodes.values()
+    for name in dict.fromkeys(names):
+        if not any(node.allocatable.get(name) for node in nodes):
+            offered = {each for node in nodes for each, amount in node.allocatable.items() if amount}
+            known = ledger.settings.catalogue.resources | ledger.settings.aliases.resources
+            devices = sorted(each for each in offered if looks_like_npu(each) or each in known)
+            instead = f"the nodes offer {', '.join(devices)}" if devices else "no node offers any NPU"
+            return Forecast("never fits", printable(f"no node offers {shortened(name, 64)}; {instead}"))
+    return None
+
+
+def _wanted(batches: Sequence[Batch], namespace: str, ledger: Ledger) -> list[_Wanted]:
+    wanted = []
+    for batch in batches[: _MOST_TEMPLATES + 1]:
+        if batch.count and (applicant := read_applicant(batch.pod, ledger.settings)):
+            member = Member(replace(applicant, namespace=namespace), eligible_nodes(applicant.host, ledger))
+            wanted.append(_Wanted(batch, member, batch.count))
+    return wanted if len(batches) <= _MOST_TEMPLATES else []
+
+
+def _within_request_quotas(wanted: list[_Wanted], namespace: str, ledger: Ledger) -> Forecast | None:
+    quotas, refused = ledger.quotas.on_requests(namespace), None
+    for each in wanted:
+        if each.member.applicant.uid not in ledger.waiting:  # One that exists has been let through.
+            each.count, short = request_quota_shortage(each.batch.pod, each.count, quotas, ledger.settings)
+            refused = short or refused
+    return refused
+
+
+def _caveats(simulation: Simulation, wanted: list[_Wanted], now: float, most: int) -> str:
+    unjudged = [word for each in wanted for word in each.member.applicant.host.unjudged]
+    unjudged += simulation.ledger.unknown
+    text = f"; not judged: {', '.join(dict.fromkeys(unjudged))}" if unjudged else ""
+    # Controllers create unlike pods in any order, and kube-scheduler places them one at a time.
+    smallest_first = sorted(wanted, key=lambda each: each.member.applicant.demand.size)
+    for order in (smallest_first, wanted[::-1]) if len(wanted) > 1 else ():
+        if order != wanted and _Trial(simulation, now, most).run(order)[1]:
+            return f", but only if they are created in the order written{text}"
+    return text
 
 
 class _Trial:
-    """Places pods one after another on copies of the nodes."""
+    """Places pods one after another, as the scheduler would, and then takes them out again."""
 
-    def __init__(self, chooser: Chooser, first: Applicant, now: float) -> None:
-        self.placed = 0
-        self._chooser, self._ledger = chooser, chooser.ledger
-        self._allowance = Allowance(chooser.ledger, first)
+    def __init__(self, simulation: Simulation, now: float, most: int) -> None:
+        self._simulation = simulation
         self._now = now
-        self._effort = Effort()
-        self._states: dict[str, NodeState] = {}
+        self._most = most
+        self._placed = 0
 
-    def place(self, pod: Pod, applicant: Applicant, replicas: int) -> Forecast | None:
-        """None if every replica finds room, or the trials run out."""
-        options, demand = self._chooser.options(applicant), applicant.demand
-        nodes = self._ledger.nodes
-        for _, name in options.with_room(nodes):
-            if nodes[name].cordoned or not selects(pod, nodes[name]):
-                continue
-            state = self._states.get(name) or options.state(name)
-            while state and (placement := fit(state, demand, self._effort)):
-                holding = placement.holding(applicant)
-                if self._allowance.refuses(holding):
-                    break
-                self._allowance.spend(holding)
-                state = self._states[name] = node_state(state.info, (*state.holdings, holding))
-                self.placed += 1
-                replicas -= 1
-                if not replicas or self.placed >= MOST_TRIALS:
-                    return None
-            if self._allowance.refuses_anywhere(demand):
-                break
-        return self._shortage(pod, options)
+    def run(self, wanted: list[_Wanted]) -> tuple[int, list[Forecast]]:
+        simulation, start = self._simulation, self._simulation.mark()
+        simulation.as_seen_by(Group([each.member for each in wanted]))
+        shortages = [short for each in wanted if (short := self._place(each))]
+        simulation.roll_back(start)
+        return self._placed, shortages
 
-    def _shortage(self, pod: Pod, options: Options) -> Forecast:
-        demand, settings = options.applicant.demand, self._ledger.settings
-        words = partial(describe, demand=demand, catalogue=settings.catalogue, brief=True)
-        chips = [wanted.chip.name for wanted in demand.chips]
-        equipped = [
-            node for node in self._ledger.nodes.values() if all(chip in node.inventories for chip in chips)
-        ]
-        selected = [node for node in equipped if selects(pod, node)]
-        possible = [node for node in selected if options.ever_fits(node.name)]
-        if not equipped:
-            return Forecast("never fits", f"no node has {' and '.join(chips)}")
-        if not selected:
-            selector = ",".join(f"{key}={value}" for key, value in (pod.spec.node_selector or {}).items())
-            detail = f"no node with {' and '.join(chips)} matches the nodeSelector {shortened(selector, 120)}"
-            return Forecast("never fits", printable(detail))
-        if not possible:
-            empty = {node.build: node for node in selected}.values()
-            why = max((refusal(node_state(node, ()), demand) for node in empty), key=closeness)
-            return Forecast("never fits", f"even on an empty node, {words(why)}")
-        if over := self._allowance.refuses_for_ever(demand):
-            return Forecast("never fits", words(over))
-        if over := self._allowance.refuses_anywhere(demand):
-            return Forecast("must wait", words(over))
-        open_nodes = [node.name for node in possible if not node.cordoned]
-        if not open_nodes:
-            return Forecast("must wait", "every node that could take it is cordoned")
-        plan = settings.preemption and not self.placed and plan_preemption(options, open_nodes, self._now)
-        if plan and plan.evict:
-            return Forecast(
-                "must wait", f"it would preempt {counted(len(plan.evict), 'pod')} of lower priority"
-            )
-        why = max((self._refusal(options, node) for node in open_nodes), key=closeness)
-        return Forecast("must wait", f"on the closest node, {words(why)}")
-
-    def _refusal(self, options: Options, node: str) -> Refusal:
-        demand = options.applicant.demand
-        if node not in self._states and not options.has_room(node):
-            return options.rejection(node).refusal
-        state = self._states.get(node) or options.state(node)
-        assert state is not None
-        placement = fit(state, demand, self._effort)
-        over = self._allowance.refuses(placement.holding(options.applicant)) if placement else None
-        return over or refusal(state, demand, self._effort)
+    def _place(self, wanted: _Wanted) -> Forecast | None:
+        for _ in range(min(wanted.count, self._most - self._placed)):
+            applicant = replace(wanted.member.applicant, uid=f"trial {self._placed}")
+            group = Group([replace(wanted.member, applicant=applicant)])
+            if not place_group(self._simulation, group):
+                preempts = self._simulation.ledger.settings.preemption and not self._placed
+                return shortage(self._simulation, group, wanted.batch, self._now if preempts else None)
+            self._placed += 1
+        return None

@@ -7,9 +7,11 @@ from collections import defaultdict
 
 from webhook.model.catalogue import MIB, Catalogue
 from webhook.model.device import NodeState
+from webhook.model.holding import quota_charges
 from webhook.model.text import printable
 from webhook.report.view import ContainerView, NodeView, container_views, node_view
 from webhook.state.ledger import Ledger
+from webhook.state.totals import Totals
 
 Lines = defaultdict[str, list[str]]  # By metric name.
 
@@ -67,8 +69,20 @@ def node_series(state: NodeState, catalogue: Catalogue, legacy: bool) -> dict[st
 
 def quota_series(ledger: Ledger, legacy: bool) -> dict[str, str]:
     lines: Lines = defaultdict(list)
-    for namespace in ledger.quota_namespaces():
-        limits, used = ledger.quota_limits(namespace), ledger.bound_quota_used(namespace)
+    booked = Totals()
+    for booking in ledger.bookings.active.values():
+        booked.add(
+            booking.holding.namespace,
+            quota_charges(booking.holding.grants, ledger.settings.catalogue).items(),
+        )
+    for namespace in sorted(
+        {namespace for namespace, _ in ledger.quotas.names()}.union(ledger.charged.owners())
+    ):
+        limits = ledger.quotas.limits(namespace)
+        used = {
+            name: amount - booked.of(namespace).get(name, 0)
+            for name, amount in ledger.charged.of(namespace).items()
+        }
         for resource in sorted(limits.keys() | {name for name, amount in used.items() if amount}):
             space, name = _quoted(namespace), _quoted(resource)
             rest = f'limit="{limits.get(resource, 0)}",{_ZONE}}} {used.get(resource, 0)}'

@@ -8,12 +8,16 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from webhook.filter.assign import Effort
+from webhook.filter.ranking import Rankings
+from webhook.filter.simulation import Simulation
 from webhook.model.errors import InputError
 from webhook.model.policy import SOFT_NODE, Settings
 from webhook.model.text import printable, shortened
 from webhook.state.ledger import Ledger
 from webhook.wire import keys
 from webhook.wire.documents import decode_text, read_documents
+from webhook.wire.hosts import read_requests
 from webhook.wire.limits import TooDeep
 from webhook.wire.lock import read_lock
 from webhook.wire.objects import ContainerSpec, Metadata, Node, Object, Pod, PriorityClass, ResourceQuota
@@ -21,6 +25,7 @@ from webhook.wire.requests import containers_of, device_requests
 from webhook.wire.times import read_time, write_time
 
 FORMAT = 1
+_SEARCH_STEPS = 500_000  # A command holds no other request up.
 
 _KEPT_ANNOTATIONS = ("hami.io/", "huawei.com/", "amd.com/", "npugate.io/", SOFT_NODE, keys.PREDICATE_TIME)
 _HOW = "make one with npugate snapshot, or kubectl get nodes,pods -A -o json"
@@ -33,17 +38,35 @@ class Snapshot(Struct):
     quotas: list[ResourceQuota] = []
     namespaces: list[Object] = []
     priority_classes: list[PriorityClass] = []
+    # By node, in thousandths, what the pods that are left out ask for. None: not known.
+    other_requests: dict[str, dict[str, int]] | None = {}
+    installed: dict[str, str] = {}  # The files of npugate's ConfigMap.
 
     def ledger(self, settings: Settings) -> Ledger:
         ledger = Ledger(settings)
-        ledger.advance(self.taken)
+        ledger.bookings.advance(self.taken)
         for node in self.nodes:
             ledger.observe_node(node)
         for pod in self.pods:
             ledger.observe_pod(pod)
         for quota in self.quotas:
-            ledger.observe_quota(quota)
+            ledger.quotas.observe(quota)
+        for name, requests in (self.other_requests or {}).items():
+            ledger.requested.add(name, requests.items())
+        if self.other_requests is None:
+            ledger.unknown = ["taints and other pods' CPU and memory, which this snapshot lacks"]
         return ledger
+
+    def simulation(self, settings: Settings) -> Simulation:
+        return Simulation(Rankings(self.ledger(settings)), Effort(_SEARCH_STEPS))
+
+    def sum_up(self, pod: Pod, settings: Settings) -> None:
+        """Keeps only the CPU and memory of a pod that no report names."""
+        if pod.spec.node_name and not pod.finished and self.other_requests is not None:
+            sums = self.other_requests.setdefault(pod.spec.node_name, {})
+            for name, amount in read_requests(pod, containers_of(pod), settings.catalogue):
+                if "," not in name:  # Those with a comma spell out the pod's labels.
+                    sums[name] = sums.get(name, 0) + amount
 
     def lock_holders(self) -> set[tuple[str, str]]:
         return {(lock.namespace, lock.pod) for node in self.nodes if (lock := read_lock(node))}
@@ -74,7 +97,9 @@ class _Kind(Struct):
 class _File(Struct, rename="camel"):
     items: list[Raw]
     kind: str = "List"
-    npugate_snapshot: int = FORMAT
+    npugate_snapshot: int = 0  # kubectl's lists have none.
+    other_requests: dict[str, dict[str, int]] | None = None
+    installed: dict[str, str] = {}
     taken_at: str | None = None
 
 
@@ -98,7 +123,10 @@ def read_snapshot(data: bytes, now: float) -> Snapshot:
         raise InputError(
             f"a snapshot in format {file.npugate_snapshot}, newer than this release; upgrade npugate"
         )
-    snapshot = Snapshot(read_time(file.taken_at) or now)
+    snapshot = Snapshot(
+        read_time(file.taken_at) or now, other_requests=file.other_requests if file.npugate_snapshot else {}
+    )
+    snapshot.installed = file.installed
     for index, raw in enumerate(file.items):
         try:
             kind = msgspec.json.decode(raw, type=_Kind).kind or file.kind.removesuffix("List")
@@ -135,6 +163,8 @@ def write_snapshot(snapshot: Snapshot) -> bytes:
         "kind": "List",
         "npugateSnapshot": FORMAT,
         "takenAt": write_time(snapshot.taken),
+        "otherRequests": snapshot.other_requests,
+        "installed": snapshot.installed,
     }
     return msgspec.json.format(msgspec.json.encode(file | {"items": items}), indent=1) + b"\n"
 
@@ -148,9 +178,7 @@ def _without_secrets(item: Object) -> Object:
     init, apps = (
         _without_env(containers) for containers in (item.spec.init_containers, item.spec.containers)
     )
-    spec = replace(
-        item.spec, init_containers=init, containers=apps, affinity=None, topology_spread_constraints=None
-    )
+    spec = replace(item.spec, init_containers=init, containers=apps)
     return replace(item, metadata=metadata, spec=spec)
 
 

@@ -1,7 +1,8 @@
 """Refusals in plain words, with their numbers. They name no pod, so any tenant may read them."""
 
-from webhook.model.catalogue import HAMI_CORE, Catalogue, Chip
+from webhook.model.catalogue import HAMI_CORE, MIB, Catalogue, Chip
 from webhook.model.demand import Demand
+from webhook.model.host import ONE, SOLE, Taint
 from webhook.model.reasons import Reason, Refusal, Shortfall
 from webhook.model.text import counted, printable
 
@@ -37,10 +38,19 @@ def describe(refusal: Refusal, demand: Demand, catalogue: Catalogue, *, brief: b
 def closeness(refusal: Refusal) -> tuple[bool, float]:
     """Higher for the node that is nearer to fitting."""
     last = refusal.shortfalls[-1]
-    if last.reason == Reason.TOO_FEW_FIT:
+    if last.reason in (Reason.TOO_FEW_FIT, Reason.HOST):
         return True, last.free / last.needed
     fractions = [short.free / short.needed for short in refusal.shortfalls if short.needed]
     return last.reason != Reason.TOO_FEW_DEVICES or last.free > 0, max(fractions, default=0) - 1
+
+
+def taint_text(taint: Taint) -> str:
+    return printable(f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}")
+
+
+def _amount(resource: str, thousandths: int) -> str:
+    in_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    return f"{thousandths // ONE // MIB} MiB" if in_bytes else f"{thousandths / ONE:g}"
 
 
 def _about_node(short: Shortfall, chip: str, demand: Demand) -> str:
@@ -53,6 +63,13 @@ def _about_node(short: Shortfall, chip: str, demand: Demand) -> str:
             return "a template slice needs a node with hami-vnpu-core off"
         case Reason.QUOTA:
             return f"the namespace's quota is short of {short.detail}"
+        case Reason.HOST if short.detail.startswith(SOLE):
+            return f"its {short.detail.removeprefix(SOLE)} is taken"
+        case Reason.HOST:
+            needed, free = (_amount(short.detail, each) for each in (short.needed, short.free))
+            return f"{short.detail} is short ({needed} needed, {free} free)"
+        case Reason.UNDECIDED:
+            return "the search for devices for its containers was cut short; give it fewer containers"
         case Reason.NODE_UNKNOWN:
             return "the node is not known"
         case _:

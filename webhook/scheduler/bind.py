@@ -8,18 +8,20 @@ the namespace's other Bindings that may be under way, and are not counted, are v
 """
 
 import asyncio
-import time
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from webhook.filter.fit import fit, refusal
-from webhook.filter.quota import Allowance
+from msgspec.structs import replace
+
+from webhook.filter.options import Options
 from webhook.kube.api import ApiError, resource_path
 from webhook.kube.mirror import Mirror
 from webhook.kube.pods import get_pod, node_label, patch_pod, touch_pod
+from webhook.model.booking import Booking
 from webhook.model.demand import Applicant
 from webhook.model.device import NodeInfo
 from webhook.model.errors import InputError
+from webhook.model.group import alone
 from webhook.model.holding import Holding
 from webhook.scheduler.lock import NodeLocks
 from webhook.wire import keys
@@ -53,8 +55,10 @@ class Binder:
     async def bind(self, request: BindRequest) -> Holding | None:
         """Returns what the pod was granted, if this call granted it."""
         ledger = self._mirror.ledger
-        if reserved := ledger.reservation(request.uid):
-            ledger.reserve(reserved, time.time() + RESERVATION_SECONDS)
+        if reserved := ledger.bookings.get(request.uid):
+            ledger.bookings.put(
+                request.uid, replace(reserved, until=self._mirror.now() + RESERVATION_SECONDS)
+            )
         attempt = _Attempt(self._mirror, self._locks, request)
         queue = self._queues.setdefault(request.node, asyncio.Lock())
         deadline = asyncio.get_running_loop().time() + _BIND_SECONDS
@@ -72,7 +76,7 @@ class Binder:
         except (ApiError, InputError) as error:
             raise BindError(str(error)) from None
         finally:
-            ledger.release(request.uid)
+            ledger.bookings.put(request.uid, None)
 
 
 class _Attempt:
@@ -133,12 +137,12 @@ class _Attempt:
 
     async def _grant(self, pod: Pod, applicant: Applicant, node: Node) -> bool:
         ledger, catalogue = self._ledger, self._ledger.settings.catalogue
-        if ledger.quota_limits(pod.namespace):
+        if ledger.quotas.limits(pod.namespace):
             await self._void_uncounted_bindings()
         info = read_node(node, catalogue, ledger.nodes.get(node.name))
         self._granted = holding = self._fit(info, applicant)
-        now = time.time()
-        ledger.reserve(holding, now + RESERVATION_SECONDS)
+        now = self._mirror.now()
+        ledger.bookings.put(holding.uid, Booking(holding, "binding", now + RESERVATION_SECONDS))
         try:
             await self._post_binding(pod, binding_annotations(holding, info, catalogue, now))
         except ApiError as error:
@@ -151,26 +155,25 @@ class _Attempt:
         return True
 
     async def _void_uncounted_bindings(self) -> None:
-        done = {self._request.uid}
-        while rivals := {
-            uid: pod
-            for uid, pod in self._mirror.being_bound.items()
-            if pod[0] == self._request.namespace and uid not in done and not self._ledger.reservation(uid)
-        }:
-            for uid, (namespace, name) in rivals.items():
-                if rival := await touch_pod(self._api, namespace, name, uid):
-                    self._mirror.adopt(rival)
-                done.add(uid)
+        ledger, done = self._ledger, {self._request.uid}
+        while rivals := [
+            ledger.waiting[uid]
+            for uid in ledger.being_bound - done
+            if ledger.waiting[uid].namespace == self._request.namespace and not ledger.bookings.get(uid)
+        ]:
+            for rival in rivals:
+                if written := await touch_pod(self._api, rival.namespace, rival.name, rival.uid):
+                    self._mirror.adopt(written)
+                done.add(rival.uid)
 
     def _fit(self, info: NodeInfo, applicant: Applicant) -> Holding:
-        state = self._ledger.state_for(info, applicant)
-        placement = fit(state, applicant.demand)
-        if placement is None:
-            raise BindError(f"no longer fits on {info.name}: {refusal(state, applicant.demand).text}")
-        holding = placement.holding(applicant)
-        if over := Allowance(self._ledger, applicant).refuses(holding):
-            raise BindError(f"no longer fits: {over.text}")
-        return holding
+        group = alone(applicant, {info.name}, vouched=True)
+        simulation = self._mirror.simulation().as_seen_by(group)
+        simulation.with_node(info)
+        options = Options(simulation, group.members[0])
+        if why := options.refusal(info.name):
+            raise BindError(f"no longer fits on {info.name}: {why.text}")
+        return options.holding_on(info.name)
 
     async def _post_binding(self, pod: Pod, annotations: dict[str, str]) -> None:
         metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
@@ -183,7 +186,7 @@ class _Attempt:
         )
 
     def _plugin_is_busy(self) -> bool:
-        overdue = time.time() - self._locks.timeout
+        overdue = self._mirror.now() - self._locks.timeout
         return any(
             holding.handover and not holding.handover.served and holding.handover.since > overdue
             for holding in self._ledger.holdings(self._request.node).values()

@@ -5,11 +5,12 @@ import logging
 
 from webhook.kube.api import ApiError, resource_path
 from webhook.kube.mirror import Mirror
+from webhook.model.device import NodeInfo
 from webhook.model.policy import SOFT_NODE
 from webhook.scheduler.lock import NodeLocks
 from webhook.wire.lock import NodeLock
-from webhook.wire.objects import Node
 
+_LABEL_SWEEP_SECONDS = 0.1
 _LOCK_SWEEP_SECONDS = 3
 # Longer than a live bind holds a lock before its Binding, since the other replica sweeps too.
 _UNBOUND_GRACE_SECONDS = 10
@@ -22,39 +23,36 @@ class Caretaker:
     def __init__(self, mirror: Mirror, locks: NodeLocks) -> None:
         self._mirror, self._ledger = mirror, mirror.ledger
         self._locks = locks
-        self._labels_due: dict[str, str | None] = {}
 
-    def observe(self, node: Node) -> None:
+    async def run(self) -> None:
+        await asyncio.gather(self._keep_labels(), self._clear_spent_locks())
+
+    async def _keep_labels(self) -> None:
         """The plugin publishes a node's mode as an annotation, which no selector can match."""
-        info = self._ledger.nodes[node.name]
-        has_npus = any(inventory.chip.vendor.modes for inventory in info.inventories.values())
-        if SOFT_NODE in node.annotations or (info.soft and has_npus):
-            label = "true" if info.soft else "false"
-        else:
-            label = None
-        if node.labels.get(SOFT_NODE) == label:
-            self._labels_due.pop(node.name, None)
-        else:
-            self._labels_due[node.name] = label
-
-    async def keep_labels(self) -> None:
+        ledger, seen = self._ledger, -1
         while True:
-            await self._mirror.until(lambda: bool(self._labels_due))
-            for name in list(self._labels_due):
-                if name in self._labels_due:
-                    await self._label(name, self._labels_due.pop(name))
+            changed = ledger.changes.since(seen)
+            seen = ledger.changes.version
+            for name in list(ledger.nodes) if changed is None else changed:
+                if name in ledger.nodes and not await self._label(ledger.nodes[name]):
+                    seen = -1
+                    await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(_LABEL_SWEEP_SECONDS)
 
-    async def _label(self, name: str, value: str | None) -> None:
+    async def _label(self, node: NodeInfo) -> bool:
+        has_npus = any(inventory.chip.vendor.modes for inventory in node.inventories.values())
+        label = str(node.soft).lower() if node.states_mode or (node.soft and has_npus) else None
         try:
-            patch = {"metadata": {"labels": {SOFT_NODE: value}}}
-            await self._mirror.api.request("PATCH", resource_path("nodes", name=name), patch)
+            if node.labels.get(SOFT_NODE) != label:
+                patch = {"metadata": {"labels": {SOFT_NODE: label}}}
+                await self._mirror.api.request("PATCH", resource_path("nodes", name=node.name), patch)
         except ApiError as error:
             if error.status != 404:
-                log.warning("node not labelled", extra={"node": name, "cause": str(error)})
-                self._labels_due.setdefault(name, value)
-                await asyncio.sleep(_RETRY_SECONDS)
+                log.warning("node not labelled", extra={"node": node.name, "cause": str(error)})
+                return False
+        return True
 
-    async def clear_spent_locks(self) -> None:
+    async def _clear_spent_locks(self) -> None:
         seen: dict[str, NodeLock] = {}
         while True:
             await asyncio.sleep(_LOCK_SWEEP_SECONDS)

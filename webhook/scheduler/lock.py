@@ -1,13 +1,11 @@
 """Takes and clears node locks. Each change is a compare-and-swap on the node's version."""
 
-import time
-
 import msgspec
 
-from webhook.kube.api import Api, ApiError, resource_path
+from webhook.kube.api import ApiError, resource_path
+from webhook.kube.mirror import Mirror
 from webhook.kube.pods import get_pod, touch_pod
 from webhook.kube.watch import decode
-from webhook.model.catalogue import Catalogue
 from webhook.wire import keys
 from webhook.wire.lock import NodeLock, needs_lock, read_lock, write_lock
 from webhook.wire.objects import Node
@@ -17,9 +15,9 @@ _CALL_SECONDS = 5
 
 
 class NodeLocks:
-    def __init__(self, api: Api, catalogue: Catalogue, timeout: float) -> None:
-        self._api = api
-        self._catalogue = catalogue
+    def __init__(self, mirror: Mirror, timeout: float) -> None:
+        self._api, self._now = mirror.api, mirror.now
+        self._catalogue = mirror.ledger.settings.catalogue
         self.timeout = timeout
 
     async def read(self, name: str) -> Node:
@@ -35,7 +33,7 @@ class NodeLocks:
         lock = read_lock(node)
         if lock is None:
             return True
-        age = lock.age(time.time())
+        age = lock.age(self._now())
         if not lock.pod or not lock.namespace:
             return age >= self.timeout
         holder = await get_pod(self._api, lock.namespace, lock.pod)
@@ -53,7 +51,7 @@ class NodeLocks:
 
     async def take(self, node: Node, namespace: str, pod: str) -> Node | None:
         """None if the node has changed since it was read."""
-        text = write_lock(time.time(), namespace, pod, read_lock(node))
+        text = write_lock(self._now(), namespace, pod, read_lock(node))
         return await self._swap(node, {keys.NODE_LOCK: text, keys.FENCED_LOCK: text})
 
     async def clear_if_spent(

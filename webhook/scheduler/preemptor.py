@@ -2,29 +2,30 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter
 
-import msgspec
+from msgspec.structs import replace
 
-from webhook.filter.preempt import Plan, plan_preemption
+from webhook.filter.group import Seat, place_group
+from webhook.filter.preempt import may_preempt, plan_preemption, to_evict
 from webhook.filter.victims import Budget, Victims, within
 from webhook.kube.api import ApiError
 from webhook.kube.events import Events
 from webhook.kube.evictions import disruption_budgets, evict
 from webhook.kube.mirror import Mirror
-from webhook.kube.pods import get_pod, patch_pod
-from webhook.model.demand import Applicant
+from webhook.model.booking import Booking
+from webhook.model.group import Group
 from webhook.model.text import counted
-from webhook.wire import keys
-from webhook.wire.allocation import Claim, allocation_annotations
+from webhook.scheduler.records import swap_record
+from webhook.wire.keys import PREEMPTING
 
 # The room is held this long past the victims' grace period.
 _HOLD_SECONDS = 60
 _LONGEST_GRACE_SECONDS = 3600
 _MOST_PLANS = 16
-_MOST_CLAIM_CONFLICTS = 5
 _RETRY_SECONDS = 2
+
+Claims = dict[str, Booking | None]  # By each member's UID.
 
 log = logging.getLogger(__name__)
 
@@ -33,145 +34,144 @@ class Preemptor:
     def __init__(self, mirror: Mirror, events: Events) -> None:
         self._mirror, self._ledger, self._api = mirror, mirror.ledger, mirror.api
         self._events = events
-        self._queue: dict[str, tuple[Applicant, frozenset[str]]] = {}
+        self._queue: dict[str, Group] = {}
         self._queued = asyncio.Event()
         self.tally: Counter[str] = Counter()
 
-    def consider(self, applicant: Applicant, offered: frozenset[str]) -> None:
-        if applicant.may_preempt and self._ledger.has_pods_below(applicant.priority):
-            self._queue[applicant.uid] = (applicant, offered)
+    def consider(self, group: Group) -> None:
+        if may_preempt(self._mirror.simulation(), group):
+            self._queue[group.key] = group
             self._queued.set()
 
     async def run(self) -> None:
-        """One pod at a time, highest priority first, so that two never count on the same victims."""
+        """One group at a time, highest priority first, so that two never count on the same victims."""
         while True:
             await self._queued.wait()
-            applicant, offered = self._queue.pop(
-                max(self._queue, key=lambda uid: self._queue[uid][0].priority)
-            )
+            group = self._queue.pop(max(self._queue, key=lambda key: self._queue[key].priority))
             try:
-                await self._preempt(applicant, offered)
+                await self.preempt(group)
             except ApiError as error:
                 self.tally["failed"] += 1
-                log.warning("preemption failed", extra={"pod": _label(applicant), "cause": str(error)})
+                log.warning("preemption failed", extra={"pod": group.label, "cause": str(error)})
                 if error.status != 403:
-                    self._queue.setdefault(applicant.uid, (applicant, offered))
+                    self._queue.setdefault(group.key, group)
                 await asyncio.sleep(_RETRY_SECONDS)
             if not self._queue:
                 self._queued.clear()
             await asyncio.sleep(0)
 
-    async def _preempt(self, applicant: Applicant, offered: frozenset[str]) -> None:
-        earlier = self._ledger.claims.get(applicant.uid)
-        if earlier and await self._finish(applicant, earlier, offered):
+    async def preempt(self, group: Group) -> None:
+        earlier = self._claims(group)
+        if any(earlier.values()) and await self._finish(group, earlier):
             return
-        plan = await self._plan(applicant, offered)
-        if plan is None:
-            if earlier and not self._has_room(applicant, offered):
-                await self._write_claim(applicant, None, earlier)
+        seats = await self._plan(group)
+        if not seats:
+            if any(earlier.values()) and not self._has_room(group):
+                await self._write(group, earlier, {})
             return
-        claim = self._claim_for(plan)
-        version = await self._write_claim(applicant, claim, earlier)
+        claims = self._claims_for(seats)
+        version = await self._write(group, earlier, claims)
         if version is None:
             return
         # The plan may rest on a watch that is behind, and an eviction cannot be taken back.
-        await self._mirror.catch_up(version, claim.node, applicant.namespace)
-        if self._must_go(plan.evict, applicant, claim.node, offered):
-            self.tally["started"] += bool(plan.evict)
-            await self._evict(applicant, plan.evict, claim)
-        elif plan.evict:
-            await self._write_claim(applicant, None, claim)
+        for node in {seat.holding.node for seat in seats}:
+            await self._mirror.catch_up(version, node, seats[0].holding.namespace)
+        victims = to_evict(seats)
+        if self._must_go(victims, group, claims):
+            self.tally["started"] += bool(victims)
+            await self._evict(group, victims)
+        elif victims:
+            await self._write(group, self._claims(group), {})
 
-    async def _finish(self, applicant: Applicant, claim: Claim, offered: frozenset[str]) -> bool:
+    async def _finish(self, group: Group, claims: Claims) -> bool:
         """Sees an earlier set through. True while no other may be started."""
-        present = [self._ledger.bound[uid] for uid in claim.victims if uid in self._ledger.bound]
-        if any(victim.ends_by is None for victim in present):
-            await self._mirror.reread_node(claim.node)
-            present = [self._ledger.bound[uid] for uid in claim.victims if uid in self._ledger.bound]
+        bound, uids = self._ledger.bound, [uid for claim in claims.values() if claim for uid in claim.victims]
+        for node in {bound[uid].node for uid in uids if uid in bound and bound[uid].ends_by is None}:
+            await self._mirror.reread_node(node)
+        present = [bound[uid] for uid in uids if uid in bound]
         remaining = [victim for victim in present if victim.ends_by is None]
-        if remaining and applicant.uid in self._ledger.holds:
+        if remaining and all(claim and claim.until > self._mirror.now() for claim in claims.values()):
             outcomes = [await evict(self._api, victim, dry_run=True) for victim in remaining]
-            if "refused" not in outcomes and self._must_go(remaining, applicant, claim.node, offered):
-                await self._evict(applicant, remaining, claim)
+            if "refused" not in outcomes and self._must_go(remaining, group, claims):
+                await self._evict(group, remaining)
                 return True
         return len(remaining) < len(present)
 
-    async def _plan(self, applicant: Applicant, offered: frozenset[str]) -> Plan | None:
+    async def _plan(self, group: Group) -> list[Seat]:
         """A plan whose every eviction has passed a dry run."""
         budgets: list[Budget] = []
         asked: set[str] = set()
         for _ in range(_MOST_PLANS):
-            if self._has_room(applicant, offered):
-                return None
-            plan = plan_preemption(self._mirror.chooser.options(applicant), offered, time.time(), budgets)
-            if plan is None:
+            if self._has_room(group):
+                return []
+            seats = plan_preemption(
+                self._mirror.simulation().as_seen_by(group), group, self._mirror.now(), budgets
+            )
+            if not seats:
                 break
-            for namespace in {victim.namespace for victim in plan.evict} - asked:
+            victims = to_evict(seats)
+            for namespace in {victim.namespace for victim in victims} - asked:
                 budgets += await disruption_budgets(self._api, namespace)
                 asked.add(namespace)
-            if not within(plan.evict, budgets):
+            if not within(victims, budgets):
                 continue
-            outcomes = {victim.uid: await evict(self._api, victim, dry_run=True) for victim in plan.evict}
+            outcomes = {victim.uid: await evict(self._api, victim, dry_run=True) for victim in victims}
             if set(outcomes.values()) <= {"evicted"}:
-                return plan
+                return seats
             budgets.append(Budget(frozenset(uid for uid in outcomes if outcomes[uid] == "refused"), 0))
-            await self._mirror.reread_node(plan.holding.node)
+            for node in {victim.node for victim in victims}:
+                await self._mirror.reread_node(node)
         if budgets:
             self.tally["blocked"] += 1
-        return None
+        return []
 
-    def _has_room(self, applicant: Applicant, offered: frozenset[str]) -> bool:
-        ledger = self._ledger
-        if applicant.uid in ledger.bound or ledger.reservation(applicant.uid):
-            return True
-        return any(self._mirror.chooser.options(applicant).with_room(offered))
+    def _has_room(self, group: Group) -> bool:
+        for member in group.members:
+            booking = self._ledger.bookings.active.get(member.applicant.uid)
+            if member.applicant.uid in self._ledger.bound or (booking and booking.purpose == "binding"):
+                return True
+        return bool(place_group(self._mirror.simulation().as_seen_by(group), group))
 
-    def _must_go(self, victims: Victims, applicant: Applicant, node: str, offered: frozenset[str]) -> bool:
+    def _must_go(self, victims: Victims, group: Group, claims: Claims) -> bool:
         """Whether, as things stand now, these victims are enough and all needed."""
-        if node not in offered or self._has_room(applicant, offered):
+        if self._has_room(group):
             return False
         chosen = {victim.uid for victim in victims}
-        others = Budget(frozenset(self._ledger.holdings(node).keys() - chosen), 0)
-        again = plan_preemption(self._mirror.chooser.options(applicant), [node], time.time(), [others])
-        return again is not None and {victim.uid for victim in again.evict} == chosen
-
-    def _claim_for(self, plan: Plan) -> Claim:
-        node, victims = plan.node, (*plan.evict, *plan.leaving)
-        grace = min(max(victim.grace for victim in victims), _LONGEST_GRACE_SECONDS)
-        return Claim(
-            node.name,
-            tuple(victim.uid for victim in victims),
-            int(time.time()) + grace + _HOLD_SECONDS,
-            allocation_annotations(plan.holding, node, self._ledger.settings.catalogue),
+        nodes = {claim.holding.node for claim in claims.values() if claim}
+        others = Budget(frozenset(uid for node in nodes for uid in self._ledger.holdings(node)) - chosen, 0)
+        narrowed = replace(
+            group, members=[replace(each, offered=each.offered & nodes) for each in group.members]
         )
+        simulation = self._mirror.simulation().as_seen_by(narrowed)
+        again = plan_preemption(simulation, narrowed, self._mirror.now(), [others])
+        return bool(again) and {victim.uid for victim in to_evict(again)} == chosen
 
-    async def _write_claim(
-        self, applicant: Applicant, claim: Claim | None, earlier: Claim | None
-    ) -> int | None:
-        """By compare-and-swap. Returns the pod's new version, or None if it or its claim has moved on."""
-        for _ in range(_MOST_CLAIM_CONFLICTS):
-            pod = await get_pod(self._api, applicant.namespace, applicant.name)
-            if pod is None or pod.uid != applicant.uid or pod.spec.node_name or pod.meta.deletion_timestamp:
-                return None
-            self._mirror.adopt(pod)
-            if self._ledger.claims.get(applicant.uid) != earlier:
-                return None
-            text = msgspec.json.encode(claim).decode() if claim else None
-            patch = {"resourceVersion": pod.meta.resource_version, "annotations": {keys.PREEMPTING: text}}
-            try:
-                written = await patch_pod(self._api, pod.namespace, pod.name, pod.uid, patch)
-            except ApiError as error:
-                if error.status == 409:  # kube-scheduler writes the pod's status just now.
-                    continue
-                raise
-            if written:
-                self._mirror.adopt(written)
-            return written.version if written else None
-        raise ApiError(409, "the pod keeps changing")
+    def _claims(self, group: Group) -> Claims:
+        uids = (member.applicant.uid for member in group.members)
+        return {uid: self._ledger.bookings.get(uid, PREEMPTING) for uid in uids}
 
-    async def _evict(self, applicant: Applicant, victims: Victims, claim: Claim) -> None:
+    def _claims_for(self, seats: list[Seat]) -> Claims:
+        grace = min(max(victim.grace for seat in seats for victim in seat.victims), _LONGEST_GRACE_SECONDS)
+        until = int(self._mirror.now()) + grace + _HOLD_SECONDS
+        return {
+            seat.holding.uid: Booking(
+                seat.holding, "preempting", until, tuple(each.uid for each in seat.victims)
+            )
+            for seat in seats
+        }
+
+    async def _write(self, group: Group, earlier: Claims, claims: Claims) -> int | None:
+        """The latest pod version written, or None if a member or its claim has moved on."""
+        version = None
+        for member in group.members:
+            pod = member.applicant
+            version = await swap_record(self._mirror, pod, PREEMPTING, earlier[pod.uid], claims.get(pod.uid))
+            if version is None:
+                return None
+        return version
+
+    async def _evict(self, group: Group, victims: Victims) -> None:
         evicted = []
-        displaced = f"displaced from {claim.node} by {_label(applicant)}, of priority {applicant.priority}"
         try:
             for victim in victims:
                 outcome = await evict(self._api, victim, dry_run=False)
@@ -179,17 +179,14 @@ class Preemptor:
                     self.tally["blocked"] += 1
                     break
                 if outcome == "evicted":
-                    evicted.append(victim.label)
+                    evicted.append(victim)
                     self.tally["evictions"] += 1
+                    displaced = f"displaced from {victim.node} by {group.label}, of priority {group.priority}"
                     self._events.record(victim, "Preempted", displaced, warning=True)
         finally:
             if evicted:
-                log.info(
-                    "preempted", extra={"pod": _label(applicant), "node": claim.node, "victims": evicted}
-                )
-                message = f"displacing {counted(len(evicted), 'pod')} from {claim.node}: {', '.join(evicted)}"
-                self._events.record(applicant, "Preempting", message)
-
-
-def _label(applicant: Applicant) -> str:
-    return f"{applicant.namespace}/{applicant.name}"
+                labels = [victim.label for victim in evicted]
+                nodes = ", ".join(dict.fromkeys(victim.node for victim in evicted))
+                log.info("preempted", extra={"pod": group.label, "node": nodes, "victims": labels})
+                message = f"displacing {counted(len(evicted), 'pod')} from {nodes}: {', '.join(labels)}"
+                self._events.record(group.members[0].applicant, "Preempting", message)

@@ -1,27 +1,31 @@
-"""The extender's three verbs, over one mirror of the cluster."""
+"""The extender's verbs, over one mirror of the cluster."""
 
 import asyncio
 import logging
-import time
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec import Struct
 
-from webhook.filter.choose import Options
+from webhook.filter.group import place_group
+from webhook.filter.options import Options
 from webhook.kube.api import Api
 from webhook.kube.events import Events
-from webhook.kube.mirror import Mirror
-from webhook.model.holding import Holding
+from webhook.kube.mirror import Clock, Mirror
+from webhook.model.booking import Booking
+from webhook.model.group import Member, alone
 from webhook.model.policy import Settings
-from webhook.model.reasons import Reason
+from webhook.model.reasons import Reason, Refusal
 from webhook.model.text import counted
+from webhook.report.wording import closeness, describe
 from webhook.scheduler.bind import RESERVATION_SECONDS, Binder, BindError
 from webhook.scheduler.caretaker import Caretaker
 from webhook.scheduler.lock import NodeLocks
 from webhook.scheduler.preemptor import Preemptor
-from webhook.scheduler.waker import Waker
-from webhook.wire.demands import has_soft_preferences, read_applicant
+from webhook.scheduler.queue import Queue, Refused
+from webhook.wire.demands import read_applicant
 from webhook.wire.extender import BindRequest, Offer
+from webhook.wire.hosts import has_soft_preferences
 from webhook.wire.objects import Pod
 
 # kube-scheduler reads refusals only when nothing fits. For a few nodes they cost little, and help people.
@@ -40,28 +44,20 @@ class Decision(Struct):
 
 
 class Scheduler:
-    def __init__(self, api: Api, settings: Settings, lock_timeout: float) -> None:
-        self.mirror = mirror = Mirror(api, settings)
+    def __init__(self, api: Api, settings: Settings, lock_timeout: float, clock: Clock) -> None:
+        self.mirror = mirror = Mirror(api, settings, clock)
         self.ledger = mirror.ledger
-        self.waker = Waker(mirror)
-        locks = NodeLocks(api, settings.catalogue, lock_timeout)
-        self._events = Events(api)
+        self.queue = Queue(mirror)
+        locks = NodeLocks(mirror, lock_timeout)
+        self._events = Events(api, clock)
         self.preemptor = Preemptor(mirror, self._events)
         self._binder = Binder(mirror, locks)
         self._caretaker = Caretaker(mirror, locks)
-        mirror.on_node = self._caretaker.observe
-        mirror.on_pod = self.waker.observe
-        mirror.on_pod_gone = self.waker.forget
-        mirror.on_pods_listed = self.waker.keep_only
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.mirror.run())
-            tasks.create_task(self.waker.run())
-            tasks.create_task(self.preemptor.run())
-            tasks.create_task(self._events.run())
-            tasks.create_task(self._caretaker.keep_labels())
-            tasks.create_task(self._caretaker.clear_spent_locks())
+            for worker in self.mirror, self.queue, self.preemptor, self._events, self._caretaker:
+                tasks.create_task(worker.run())
 
     def filter(self, offer: Offer) -> Decision:
         applicant = read_applicant(offer.pod, self.ledger.settings)
@@ -70,44 +66,59 @@ class Scheduler:
         if bound := self.ledger.bound.get(applicant.uid):
             # kube-scheduler gave up on a Binding that landed, and has not seen it yet.
             return Decision([bound.node] if bound.node in offer.names else [])
-        self.ledger.release(applicant.uid)
-        options, offered = self.mirror.chooser.options(applicant), frozenset(offer.names)
-        holding = options.best(offered)
-        if holding is None:
-            return self._refuse(offer.pod, options, offered)
+        self.ledger.bookings.put(applicant.uid, None)
+        group = alone(applicant, frozenset(offer.names), vouched=True)
+        [member] = group.members
+        simulation = self.mirror.simulation().as_seen_by(group)
+        start = simulation.mark()
+        seats = place_group(simulation, group)
+        simulation.roll_back(start)
+        if not seats:
+            return self._refuse(offer.pod, Options(simulation, member))
+        holding = seats[0].holding
         decision = Decision([holding.node])
-        every_node = has_soft_preferences(offer.pod) and applicant.uid not in self.ledger.holds
-        if every_node or len(offered) <= _MOST_NODES_ALWAYS_EXPLAINED:
-            fitting = [node for _, node in options.fitting(offered)]
-            decision.fitting = fitting if every_node else decision.fitting
-            if len(offered) <= _MOST_NODES_ALWAYS_EXPLAINED:
-                _explain(decision, options, offered.difference(fitting))
-        self.ledger.reserve(holding, time.time() + RESERVATION_SECONDS)
-        self.waker.forget(applicant.uid)
+        every_node = has_soft_preferences(offer.pod) and member.preferred is None
+        few_nodes = len(offer.names) <= _MOST_NODES_ALWAYS_EXPLAINED
+        if every_node or few_nodes:
+            options = Options(simulation, member)
+            decision.fitting = list(options.fitting()) if every_node else decision.fitting
+            _explain(decision, options, member.offered if few_nodes else ())
+        self.ledger.bookings.put(
+            applicant.uid, Booking(holding, "binding", self.mirror.now() + RESERVATION_SECONDS)
+        )
+        self.queue.refused.pop(applicant.uid, None)
         self._events.record(
-            applicant, "FilteringSucceed", f"best of {counted(len(offered), 'node')}: {holding.node}"
+            applicant, "FilteringSucceed", f"best of {counted(len(offer.names), 'node')}: {holding.node}"
         )
         return decision
 
-    def _refuse(self, pod: Pod, options: Options, offered: frozenset[str]) -> Decision:
-        decision = Decision([])
-        _explain(decision, options, offered)
+    def _refuse(self, pod: Pod, options: Options) -> Decision:
+        decision, applicant = Decision([]), options.applicant
+        refusals = _explain(decision, options, options.nodes)
         texts = Counter(decision.failed.values()) + Counter(decision.unresolvable.values())
         summary = "; ".join(
             f"{counted(nodes, 'node')}: {text}" for text, nodes in texts.most_common(_MOST_REASONS_IN_EVENT)
         )
         by_quota = options.over_quota is not None or Reason.QUOTA in decision.reasons
-        if self.waker.refused(options.applicant, offered, summary, by_quota):
-            self._events.record(pod, "FilteringFailed", f"no node fits. {summary}", warning=True)
-        if self.ledger.settings.preemption and not by_quota:
-            self.preemptor.consider(options.applicant, frozenset(decision.failed))
+        offered, version = frozenset(options.nodes), self.ledger.changes.version
+        # Each call takes the search further, but only with a ranking that is kept.
+        go_on = not options.is_settled and self.mirror.rankings.remembers(applicant.demand)
+        if self.queue.add(Refused(applicant, pod.version, offered, version, summary, by_quota, go_on)):
+            closest = max(refusals, key=lambda why: (not why.permanent, closeness(why)), default=None)
+            words = closest and describe(closest, applicant.demand, self.ledger.settings.catalogue)
+            plainly = f". On the closest node, {words}" if words else ""
+            self._events.record(pod, "FilteringFailed", f"no node fits. {summary}{plainly}", warning=True)
+        if self.ledger.settings.preemption and not by_quota and options.is_settled:
+            self.preemptor.consider(alone(applicant, frozenset(decision.failed), vouched=True))
         return decision
 
     def prioritize(self, offer: Offer) -> dict[str, int]:
         scores = dict.fromkeys(offer.names, 0)
         applicant = read_applicant(offer.pod, self.ledger.settings)
-        ranked = list(self.mirror.chooser.options(applicant).with_room(scores)) if applicant else []
-        if ranked:
+        if applicant is None:
+            return scores
+        simulation = self.mirror.simulation().as_seen_by(alone(applicant, scores.keys()))
+        if ranked := list(Options(simulation, Member(applicant, scores.keys())).with_room()):
             best, spread = ranked[0][0], ranked[-1][0] - ranked[0][0]
             for rank, node in ranked:
                 scores[node] = (
@@ -124,20 +135,17 @@ class Scheduler:
             self._events.record(request, "BindingFailed", str(error), warning=True)
             raise
         if holding:
-            devices = _devices(holding)
+            devices = ", ".join(use.device for use in holding.uses)
             log.info("bound", extra=fields | {"devices": devices})
             self._events.record(request, "BindingSucceed", f"bound to {request.node} with {devices}")
 
 
-def _explain(decision: Decision, options: Options, nodes: frozenset[str]) -> None:
-    seen = set()
+def _explain(decision: Decision, options: Options, nodes: Iterable[str]) -> list[Refusal]:
+    """Puts each node's refusal in the decision, and returns the distinct ones."""
+    texts: dict[Refusal, str] = {}
     for node in sorted(nodes):
-        rejection = options.rejection(node)
-        (decision.unresolvable if rejection.permanent else decision.failed)[node] = rejection.text
-        if rejection.text not in seen:
-            seen.add(rejection.text)
-            decision.reasons.update(shortfall.reason for shortfall in rejection.refusal.shortfalls)
-
-
-def _devices(holding: Holding) -> str:
-    return ", ".join(use.device for use in holding.uses)
+        if why := options.refusal(node):
+            text = texts.get(why) or texts.setdefault(why, why.text)
+            (decision.unresolvable if why.permanent else decision.failed)[node] = text
+    decision.reasons = {shortfall.reason for why in texts for shortfall in why.shortfalls}
+    return list(texts)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Protocol
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from starlette.requests import Request
@@ -20,8 +21,13 @@ from webhook.server.transport import LARGE_BODY, BodyReader, RefusedBody
 from webhook.wire import review
 from webhook.wire.review import MAX_BODY, AdmissionRequest
 
-# Given an admitted request, says whether its pods will run.
-Forecaster = Callable[[AdmissionRequest, Verdict], str | None]
+
+class Forecaster(Protocol):
+    def forecast(self, request: AdmissionRequest, verdict: Verdict) -> str | None:
+        """Given an admitted request, says whether its pods will run."""
+
+    async def scaling(self, request: AdmissionRequest) -> Verdict: ...
+
 
 _STAGES = {
     "/mutate": Stage(mutates=True),
@@ -73,6 +79,8 @@ class AdmissionApp:
                 asked, verdict = await self._review_large(body, _STAGES[route])
             else:
                 asked, verdict = self._review(body, _STAGES[route])
+            if asked.sub_resource == "scale" and self.forecaster:
+                verdict = await self.forecaster.scaling(asked)
         except (RefusedBody, InputError) as error:
             self._requests(route, "malformed").inc()
             log.info("malformed request", extra={"route": route, "cause": str(error)})
@@ -125,7 +133,7 @@ class AdmissionApp:
     @staticmethod
     def _forecast(forecaster: Forecaster, asked: AdmissionRequest, verdict: Verdict) -> list[str]:
         try:
-            return list(filter(None, [forecaster(asked, verdict)]))
+            return list(filter(None, [forecaster.forecast(asked, verdict)]))
         except Exception:  # Advice must never change a verdict.
             log.exception("forecast failed", extra={"uid": asked.uid})
             return []

@@ -25,8 +25,8 @@ class AllocationMetrics:
         rendered = {}
         for node in ledger.occupied_nodes():
             known = self._rendered.get(node)
-            if known is None or known[0] != ledger.node_version(node):
-                known = self._rendered[node] = (ledger.node_version(node), self._render(node))
+            if known is None or known[0] != ledger.changes.version_of(node):
+                known = self._rendered[node] = (ledger.changes.version_of(node), self._render(node))
             rendered[node] = known
             await pace.give_way()
         self._rendered = dict(rendered)

@@ -1,6 +1,5 @@
 """npugate's own metrics that are read from its state at each scrape."""
 
-import time
 from collections.abc import Callable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -31,14 +30,18 @@ class SchedulerCollector(Collector):
         self._reporting = reporting
 
     def collect(self) -> Iterator[Metric]:
-        scheduler, now = self._scheduler(), time.time()
+        scheduler, now = self._scheduler(), self._scheduler().mirror.now()
         ledger, tally = scheduler.ledger, scheduler.preemptor.tally
         yield GaugeMetricFamily(
             "npugate_reporting", "1 on the replica that exports allocations", self._reporting()
         )
-        yield GaugeMetricFamily("npugate_reservations", "Pods between filter and bind", ledger.reservations)
         yield GaugeMetricFamily(
-            "npugate_waiting_pods", "Pods refused for want of room", scheduler.waker.waiting
+            "npugate_reservations",
+            "Pods between filter and bind",
+            len(ledger.bookings.active) - len(ledger.bookings.kept),
+        )
+        yield GaugeMetricFamily(
+            "npugate_waiting_pods", "Pods refused for want of room", len(scheduler.queue.refused)
         )
         locks = GaugeMetricFamily(
             "npugate_node_lock_age_seconds", "How long a node has been locked", labels=["node"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import time
 from functools import partial
 
 from msgspec import Struct
@@ -39,13 +40,13 @@ async def serve_scheduler(options: RoleOptions, own: SchedulerOptions) -> None:
     api = await role.connect()
     if api is None:
         raise InputError("the scheduler role needs a cluster; add --in-cluster or --kubeconfig")
-    scheduler = Scheduler(api, role.settings, own.node_lock_timeout)
+    scheduler = Scheduler(api, role.settings, own.node_lock_timeout, time.time)
     allocations = AllocationMetrics(scheduler.ledger, own.legacy_metrics)
     lease = ReportingLease(api, role.settings.namespace, own.metrics_lease) if own.metrics_lease else None
 
     async def start(settings: Settings) -> None:
         nonlocal scheduler, allocations
-        scheduler = Scheduler(api, settings, own.node_lock_timeout)
+        scheduler = Scheduler(api, settings, own.node_lock_timeout, time.time)
         allocations = AllocationMetrics(scheduler.ledger, own.legacy_metrics)
         await scheduler.run()
 

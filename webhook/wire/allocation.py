@@ -4,16 +4,14 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-import msgspec
-from msgspec import Struct
-
 from webhook.model.catalogue import FULL_CORES, Catalogue, Chip
 from webhook.model.device import NodeInfo
 from webhook.model.errors import InputError
-from webhook.model.holding import Grant, Handover, Holding, Standing, uses_of
+from webhook.model.holding import Grant, Handover, Holding, uses_of
 from webhook.model.policy import Settings
 from webhook.wire import keys
-from webhook.wire.demands import asked_percent, device_policy
+from webhook.wire.demands import asked_percent, device_policy, mode_of
+from webhook.wire.hosts import read_requests
 from webhook.wire.lock import awaits_plugin
 from webhook.wire.objects import Pod
 from webhook.wire.requests import Container, Request, containers_of, device_requests
@@ -23,39 +21,8 @@ from webhook.wire.times import read_time, read_unix_time
 _EXCLUSIVE, _SHARED = "exclusive", "shared"
 
 
-class Claim(Struct, frozen=True):
-    """A preemptor's record of the room that it is making. On the pod, it outlives restarts."""
-
-    node: str
-    victims: tuple[str, ...]  # UIDs.
-    until: int  # Unix seconds.
-    allocation: dict[str, str]  # The annotations that its grant will have.
-
-
-_CLAIMS = msgspec.json.Decoder(Claim)
-
-
-def read_holding(pod: Pod, settings: Settings) -> Holding | None:
-    """What a bound pod that has not finished holds, whichever scheduler placed it."""
-    if not pod.spec.node_name or pod.finished:
-        return None
-    return _holding(pod, pod.spec.node_name, pod.annotations, "bound", settings)
-
-
-def read_claim(pod: Pod, settings: Settings) -> tuple[Claim, Holding] | None:
-    if keys.PREEMPTING not in pod.annotations or pod.spec.node_name or pod.meta.deletion_timestamp:
-        return None
-    try:
-        claim = _CLAIMS.decode(pod.annotations[keys.PREEMPTING])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
-    holding = _holding(pod, claim.node, claim.allocation, "held", settings)
-    return (claim, holding) if holding and not holding.unreadable else None
-
-
-def _holding(
-    pod: Pod, node: str, allocation: Mapping[str, str], standing: Standing, settings: Settings
-) -> Holding | None:
+def holding_from(pod: Pod, node: str, allocation: Mapping[str, str], settings: Settings) -> Holding | None:
+    """What these annotations give a pod on a node, whichever scheduler wrote them."""
     chips = [chip for chip in settings.catalogue.chips.values() if chip.keys.allocated in allocation]
     if not chips:
         return None
@@ -75,7 +42,8 @@ def _holding(
         grants = [grant for grant in grants if grant.kind != "init"]
     sharing = allocation.get(keys.SHARING)
     created = read_time(pod.meta.creation_timestamp) or 0.0
-    mode = pod.annotations.get(keys.MODE)
+    # The plugin goes by the annotation alone, and a Binding will write it.
+    mode = pod.annotations.get(keys.MODE) if pod.spec.node_name else mode_of(pod.annotations, requests)
     return Holding(
         uid=pod.uid,
         namespace=sys.intern(pod.namespace),
@@ -84,7 +52,7 @@ def _holding(
         containers=tuple([sys.intern(container.name) for container in containers]),
         grants=tuple(grants),
         uses=uses_of(grants),
-        standing=standing,
+        bound=bool(pod.spec.node_name),
         mode=sys.intern(mode) if mode else None,
         # A tenant can edit the policy annotation after binding, but not this one.
         mutex=sharing == _EXCLUSIVE if sharing else device_policy(pod.annotations, settings)[1],
@@ -92,8 +60,10 @@ def _holding(
         created=created,
         grace=pod.spec.termination_grace_period_seconds or 0,
         ends_by=read_time(pod.meta.deletion_timestamp),
-        handover=_handover(pod, created) if standing == "bound" else None,
+        handover=_handover(pod, created) if pod.spec.node_name else None,
         unreadable=tuple(unreadable),
+        requests=read_requests(pod, containers, settings.catalogue),
+        owner=sys.intern(f"{owner.kind}/{owner.name}") if (owner := pod.controller) else "",
     )
 
 
@@ -169,6 +139,8 @@ def binding_annotations(holding: Holding, node: NodeInfo, catalogue: Catalogue, 
         keys.BIND_TIME: seconds,
         keys.BIND_PHASE: "allocating",
     }
+    if holding.mode:  # A pod that missed admission may not say the mode that it was placed in.
+        annotations[keys.MODE] = holding.mode
     for name in dict.fromkeys(grant.chip for grant in holding.grants):
         chip = catalogue.chips[name]
         annotations[chip.keys.to_allocate] = annotations[chip.keys.allocated]

@@ -1,16 +1,18 @@
 """Pods that want devices, to the model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from webhook.model.catalogue import FULL_CORES, Chip
+from webhook.model.catalogue import FULL_CORES, HAMI_CORE, Chip
 from webhook.model.demand import Applicant, Ask, ChipDemand, Demand, DeviceFilter, Preference, Weights
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.wire import keys
+from webhook.wire.hosts import read_needs
 from webhook.wire.objects import Pod
 from webhook.wire.preferences import comma_list, read_device_policy, read_node_policy, read_weights
 from webhook.wire.requests import Request, UnreadableField, containers_of, device_requests
+from webhook.wire.times import read_time
 
 T = TypeVar("T")
 
@@ -22,11 +24,12 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
     """None for a pod with no device. The pod may have missed admission, so nothing is assumed."""
     containers = containers_of(pod)
     annotations = pod.annotations
-    declared = annotations.get(keys.MODE) or None
+    requests = device_requests(containers, settings.catalogue)
+    mode = mode_of(annotations, requests)
     asks: dict[str, list[Ask]] = {}
-    for request in device_requests(containers, settings.catalogue):
+    for request in requests:
         if request.count:
-            asks.setdefault(request.chip.name, []).append(_ask(request, declared))
+            asks.setdefault(request.chip.name, []).append(_ask(request, mode))
     if not asks:
         return None
     if sum(map(len, asks.values())) > _MOST_ASKS:
@@ -38,15 +41,24 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
         tuple(
             [ChipDemand(chip, tuple(asks[chip.name]), _device_filter(chip, annotations)) for chip in chips]
         ),
-        declared if any(chip.vendor.modes for chip in chips) else None,
+        mode,
         mutex,
         Preference(
             node_policy == "spread", order, _read_or(read_weights, annotations.get(keys.WEIGHTS), Weights())
         ),
     )
-    names = tuple([container.name for container in containers])
-    may_preempt = pod.spec.preemption_policy != "Never"
-    return Applicant(pod.uid, pod.namespace, pod.name, demand, names, pod.spec.priority or 0, may_preempt)
+    return Applicant(
+        pod.uid,
+        pod.namespace,
+        pod.name,
+        demand,
+        containers=tuple([container.name for container in containers]),
+        priority=pod.spec.priority or 0,
+        may_preempt=pod.spec.preemption_policy != "Never",
+        host=read_needs(pod, containers, settings.catalogue),
+        created=read_time(pod.meta.creation_timestamp) or 0.0,
+        scheduler=pod.spec.scheduler_name or "",
+    )
 
 
 def device_policy(annotations: Mapping[str, str], settings: Settings) -> tuple[tuple[str, ...], bool]:
@@ -58,14 +70,11 @@ def asked_percent(request: Request) -> int:
     return int(request.cores or 0) or request.chip.vendor.unstated_percent
 
 
-def has_soft_preferences(pod: Pod) -> bool:
-    """Whether kube-scheduler's own scores have something to say about this pod's node."""
-    return any(
-        terms and terms.preferred_during_scheduling_ignored_during_execution
-        for terms in (pod.spec.affinity or {}).values()
-    ) or any(
-        spread.when_unsatisfiable == "ScheduleAnyway" for spread in pod.spec.topology_spread_constraints or ()
-    )
+def mode_of(annotations: Mapping[str, str], requests: Sequence[Request]) -> str | None:
+    """The pod's own mode, else the one that its cores imply. Admission fills in a default."""
+    sliced = [request for request in requests if request.chip.vendor.modes]
+    implied = HAMI_CORE if any((request.cores or 0) > 0 for request in sliced) else None
+    return (annotations.get(keys.MODE) or implied) if sliced else None
 
 
 def _ask(request: Request, mode: str | None) -> Ask:

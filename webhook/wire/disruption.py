@@ -1,24 +1,8 @@
-"""PodDisruptionBudgets, and the label selectors that say which pods they cover."""
+"""PodDisruptionBudgets."""
 
 from collections.abc import Mapping
 
-from webhook.wire.objects import Fields, Object
-
-
-class Requirement(Fields):
-    key: str
-    operator: str
-    values: list[str] | None = None
-
-    def holds(self, labels: Mapping[str, str]) -> bool:
-        if self.operator in ("Exists", "DoesNotExist"):
-            return (self.key in labels) == (self.operator == "Exists")
-        return (labels.get(self.key) in (self.values or ())) == (self.operator == "In")
-
-
-class Selector(Fields):
-    match_labels: dict[str, str] | None = None
-    match_expressions: list[Requirement] | None = None
+from webhook.wire.objects import Fields, Object, Selector
 
 
 class _Spec(Fields):
@@ -39,9 +23,4 @@ class DisruptionBudget(Object):
 
     def covers(self, labels: Mapping[str, str]) -> bool:
         """An empty selector covers every pod, and a missing one none."""
-        selector = self.spec.selector if self.spec else None
-        return (
-            selector is not None
-            and (selector.match_labels or {}).items() <= labels.items()
-            and all(requirement.holds(labels) for requirement in selector.match_expressions or ())
-        )
+        return bool(self.spec and self.spec.selector and self.spec.selector.matches(labels))

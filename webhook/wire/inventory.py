@@ -13,6 +13,7 @@ from webhook.model.device import Device, Inventory, NodeInfo
 from webhook.model.errors import InputError
 from webhook.model.policy import SOFT_NODE
 from webhook.model.text import quoted
+from webhook.wire.hosts import read_allocatable, read_taints
 from webhook.wire.limits import decode_json
 from webhook.wire.objects import NOTHING, Node
 
@@ -63,9 +64,15 @@ def read_node(node: Node, catalogue: Catalogue, known: NodeInfo | None = None) -
         build = hash((chip.name, fault, *map(_BUILD, devices)))
         inventories[chip.name] = Inventory(chip, devices, fault, source, build)
     labels = {sys.intern(key): sys.intern(value) for key, value in node.labels.items()}
-    offers = frozenset(name for name, amount in allocatable.items() if "/" in name and amount not in ("0", 0))
-    cordoned = bool(node.spec and node.spec.unschedulable)
-    return NodeInfo(sys.intern(node.name), inventories, labels, soft, cordoned, offers)
+    return NodeInfo(
+        sys.intern(node.name),
+        inventories,
+        labels,
+        soft,
+        SOFT_NODE in annotations,
+        read_taints(node),
+        read_allocatable(node),
+    )
 
 
 def read_devices(text: str, chip: Chip, soft: bool, offered: bool = True) -> tuple[Device, ...]:

@@ -30,6 +30,7 @@ ORIGINAL_REQUEST = "npugate.io/original-request"
 SHARING = "npugate.io/sharing"
 PREEMPTING = "npugate.io/preempting"
 ATTEMPT = "npugate.io/attempt"
+BINDING_PREFIX = "bind-"  # Starts an attempt that a Binding may follow.
 
 WRITTEN_HERE = frozenset((ORIGINAL_REQUEST, ATTEMPT))
 _FOR_ANY_POD = (MODE, NODE_POLICY, DEVICE_POLICY, WEIGHTS, OVERWRITE_ENV, OVERWRITE_ENV_CONTAINERS)

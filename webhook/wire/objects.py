@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from webhook.model.host import NodeTerm, Requirement, Taint, Toleration
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -90,20 +92,71 @@ class SecurityContext(Fields):
     privileged: bool | None = None
 
 
+class Port(Fields):
+    container_port: int | None = None
+    host_port: int | None = None
+    protocol: str | None = None
+
+
 class ContainerSpec(Fields):
     name: str | None = None
     resources: Resources | None = None
     restart_policy: str | None = None
     env: list[EnvVar] | None = None
     security_context: SecurityContext | None = None
+    ports: list[Port] | None = None
 
 
-class AffinityTerms(Fields):
-    preferred_during_scheduling_ignored_during_execution: list[Any] | None = None
+class Selector(Fields):
+    match_labels: dict[str, str] | None = None
+    match_expressions: list[Requirement] | None = None
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return (self.match_labels or {}).items() <= labels.items() and all(
+            requirement.holds(labels) for requirement in self.match_expressions or ()
+        )
+
+
+class NodeTerms(Fields):
+    node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+class PodTerm(Fields):
+    topology_key: str | None = None
+    label_selector: Selector | None = None
+    namespaces: list[str] | None = None
+    namespace_selector: Selector | None = None
+    match_label_keys: list[str] | None = None
+    mismatch_label_keys: list[str] | None = None
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Fields):
+    required: NodeTerms | None = field(default=None, name=_REQUIRED)
+    preferred: list[Fields] | None = field(default=None, name=_PREFERRED)
+
+
+class PodAffinity(Fields):
+    required: list[PodTerm] | None = field(default=None, name=_REQUIRED)
+    preferred: list[Fields] | None = field(default=None, name=_PREFERRED)
+
+
+class Affinity(Fields):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
 
 
 class SpreadConstraint(Fields):
     when_unsatisfiable: str | None = None
+
+
+class Volume(Fields):
+    persistent_volume_claim: Fields | None = None
+    ephemeral: Fields | None = None
 
 
 class PodSpec(Fields):
@@ -117,8 +170,15 @@ class PodSpec(Fields):
     priority_class_name: str | None = None
     preemption_policy: str | None = None
     termination_grace_period_seconds: int | None = None
-    affinity: dict[str, AffinityTerms | None] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] | None = None
     topology_spread_constraints: list[SpreadConstraint] | None = None
+    resources: Resources | None = None
+    overhead: dict[str, Any] | None = None
+    host_network: bool | None = None
+    volumes: list[Volume] | None = None
+    resource_claims: list[Fields] | None = None
+    scheduling_gates: list[Fields] | None = None
 
 
 class Terminated(Fields):
@@ -154,6 +214,7 @@ class Pod(Object, kw_only=True):
 
 class NodeSpec(Fields):
     unschedulable: bool | None = None
+    taints: list[Taint] | None = None
 
 
 class NodeStatus(Fields):

@@ -27,9 +27,16 @@ class GroupKind(Struct, gc=False):
     kind: str | None = None
 
 
+class Resource(Struct, gc=False):
+    group: str = ""
+    version: str = ""
+    resource: str = ""
+
+
 class AdmissionRequest(Struct, rename="camel", gc=False):
     uid: str
     kind: GroupKind | None = None
+    resource: Resource | None = None
     operation: str | None = None
     namespace: str | None = None
     name: str | None = None

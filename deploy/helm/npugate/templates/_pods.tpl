@@ -120,14 +120,21 @@ readinessProbe:
 - --device-config-file=/etc/npugate/config/device-config.yaml
 - --in-cluster
 - --namespace={{ .Release.Namespace }}
-- --scheduler-name={{ include "npugate.schedulerName" . }}
-- --node-scheduler-policy={{ .Values.scheduler.nodePolicy }}
-- --gpu-scheduler-policy={{ .Values.scheduler.devicePolicy }}
 - --log-level={{ .Values.logLevel }}
+{{- range include "npugate.settingsFlags" . | splitList "\n" }}
+- {{ . }}
+{{- end }}
+{{- end }}
+
+{{/* The flags that the reports must share with the roles, one to a line. */}}
+{{- define "npugate.settingsFlags" -}}
+--scheduler-name={{ include "npugate.schedulerName" . }}
+--node-scheduler-policy={{ .Values.scheduler.nodePolicy }}
+--gpu-scheduler-policy={{ .Values.scheduler.devicePolicy }}
 {{- if .Values.scheduler.preemption }}
 {{- if not .Values.scheduler.enabled }}
 {{- fail "scheduler.preemption needs scheduler.enabled: with admission only, the other scheduler decides" }}
 {{- end }}
-- --preemption
+--preemption
 {{- end }}
 {{- end }}

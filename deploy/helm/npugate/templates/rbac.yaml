@@ -31,6 +31,11 @@ metadata:
     {{- include "npugate.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
+  {{- if .Values.admission.workloadGroups }}
+  # kubectl scale sends only a count, so the workload is read for its pods.
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
+  {{- end }}
   {{- if $selfManaged }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -144,6 +144,12 @@ webhooks:
         resources: ["*"]
         operations: [CREATE, UPDATE]
         scope: Namespaced
+      {{- $groups := . }}
+      {{- range list "apps" "leaderworkerset.x-k8s.io" }}
+      {{- if or (has "*" $groups) (has . $groups) }}
+      - {apiGroups: [{{ . }}], apiVersions: ["*"], resources: ["*/scale"], operations: [UPDATE], scope: Namespaced}
+      {{- end }}
+      {{- end }}
       - {apiGroups: [""], apiVersions: [v1], resources: [resourcequotas], operations: [CREATE, UPDATE], scope: Namespaced}
     {{- include "npugate.optOut" $ | nindent 4 }}
     failurePolicy: Ignore

@@ -1,0 +1,155 @@
+"""Why a pod that was tried found no room, and whether waiting would help."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.admission.verdict import Batch
+from webhook.filter.fit import could_ever_fit, refusal
+from webhook.filter.options import Options
+from webhook.filter.preempt import plan_preemption, to_evict
+from webhook.filter.simulation import Simulation
+from webhook.model.demand import Kind
+from webhook.model.device import NodeInfo, node_state
+from webhook.model.group import Group
+from webhook.model.holding import peak
+from webhook.model.host import CORDON, HostNeeds
+from webhook.model.policy import SOFT_NODE, Settings
+from webhook.model.reasons import Reason, Refusal
+from webhook.model.text import counted, printable, shortened
+from webhook.report.wording import closeness, describe, taint_text
+from webhook.state.ledger import Ledger
+from webhook.wire import keys
+from webhook.wire.objects import Pod
+from webhook.wire.quotas import RequestQuota
+from webhook.wire.requests import containers_of, device_requests
+
+Outlook = Literal["fits now", "must wait", "never fits", "will stall", "undecided"]
+
+
+class Forecast(Struct, frozen=True):
+    outlook: Outlook
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.outlook}: {self.detail}"
+
+
+def eligible_nodes(needs: HostNeeds, ledger: Ledger) -> frozenset[str]:
+    return frozenset(name for name, node in ledger.nodes.items() if node.admits(needs))
+
+
+def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: float | None) -> Forecast:
+    options = Options(simulation, group.members[0])
+    demand, ledger = options.applicant.demand, simulation.ledger
+    words = partial(describe, demand=demand, catalogue=ledger.settings.catalogue, brief=True)
+    possible = _possible_nodes(options, batch, words)
+    if isinstance(possible, Forecast):
+        return possible
+    if over := options.allowance.refuses_for_ever(demand):
+        return Forecast("never fits", words(over))
+    if options.over_quota:
+        return Forecast("must wait", words(options.over_quota))
+    refusals = {
+        why for node in possible if node.name in options.nodes and (why := options.refusal(node.name))
+    }
+    if not refusals:
+        return _tainted(options.applicant.host, possible)
+    if undecided := [why for why in refusals if why.shortfalls[0].reason == Reason.UNDECIDED]:
+        return Forecast("undecided", words(undecided[0]))
+    if preempting_at and (victims := to_evict(plan_preemption(simulation, group, preempting_at))):
+        return Forecast("must wait", f"it would preempt {counted(len(victims), 'pod')} of lower priority")
+    closest = max(refusals, key=lambda why: (closeness(why), why.text))
+    return Forecast("must wait", f"on the closest node, {words(closest)}")
+
+
+def _possible_nodes(
+    options: Options, batch: Batch, words: Callable[[Refusal], str]
+) -> list[NodeInfo] | Forecast:
+    """Those that could take the pod if they were empty, well and untainted; or why there is none."""
+    demand, needs = options.applicant.demand, options.applicant.host
+    chips = [wanted.chip.name for wanted in demand.chips]
+    named = f"node with {' and '.join(chips)}" if chips else "node"
+    nodes = options.simulation.ledger.nodes.values()
+    equipped = [node for node in nodes if all(chip in node.inventories for chip in chips)]
+    if not equipped:
+        return Forecast("never fits", f"no node has {' and '.join(chips)}")
+    selected = [node for node in equipped if not needs.lacking_labels(node.labels)]
+    wanted = [node for node in selected if needs.has_affinity_for(node.name, node.labels)]
+    roomy = [node for node in wanted if options.ever_fits(node)]
+    if not selected:
+        selector = shortened(",".join(needs.lacking_labels({})), 120)
+        detail = printable(f"no {named} matches the nodeSelector {selector}")
+    elif not wanted:
+        detail = f"no {named} matches its required node affinity"
+    elif not roomy:
+        empty = {node.build: node for node in wanted}.values()
+        why = max((refusal(node_state(node, ()), demand) for node in empty), key=closeness)
+        detail = f"even on an empty node, {words(why)}"
+    else:
+        lacking = [(node, options.host_refusal(node, empty=True)) for node in roomy]
+        if possible := [node for node, why_not in lacking if not why_not]:
+            return possible
+        closest = max(filter(None, (why_not for _, why_not in lacking)), key=closeness)
+        return Forecast("never fits", f"even on an empty node, {words(closest)}")
+    return Forecast("never fits", _blame_default_mode(options, batch, equipped) or detail)
+
+
+def _blame_default_mode(options: Options, batch: Batch, equipped: list[NodeInfo]) -> str | None:
+    demand = options.applicant.demand
+    # The selector for soft nodes follows from the mode, so it goes with it.
+    needs = replace(
+        options.applicant.host,
+        selector=tuple(each for each in options.applicant.host.selector if each[0] != SOFT_NODE),
+    )
+    builds = {node.build: node for node in equipped if node.admits(needs)}.values()
+    if not batch.mode_setting or any(options.ever_fits(node) for node in builds):
+        return None
+    for mode in dict.fromkeys(mode for wanted in demand.chips for mode in wanted.chip.vendor.modes):
+        if mode != demand.mode and any(could_ever_fit(node, replace(demand, mode=mode)) for node in builds):
+            return (
+                f"no node serves its mode, {demand.mode}, which is the default from {batch.mode_setting}; "
+                f"set {keys.MODE}: {mode}, or change that setting"
+            )
+    return None
+
+
+def _tainted(needs: HostNeeds, nodes: list[NodeInfo]) -> Forecast:
+    taints = {taint for node in nodes if (taint := needs.untolerated(node.taints))}
+    if taints <= {CORDON}:
+        return Forecast("must wait", "every node that could take it is cordoned")
+    taint = min(taints, key=lambda each: (not each.is_passing, each.key))
+    outlook: Outlook = "must wait" if taint.is_passing else "never fits"
+    return Forecast(
+        outlook,
+        f"every node that could take it has a taint that it does not tolerate, such as {taint_text(taint)}",
+    )
+
+
+def request_quota_shortage(
+    pod: Pod, replicas: int, quotas: list[RequestQuota], settings: Settings
+) -> tuple[int, Forecast | None]:
+    """How many the API server will let be created, and why not more. Charges those to `quotas`."""
+    amounts: dict[str, list[tuple[Kind, int]]] = {}
+    for request in device_requests(containers_of(pod), settings.catalogue):
+        for dimension, amount in request.amounts():
+            amounts.setdefault(request.chip.resource(dimension), []).append(
+                (request.container.kind, int(amount))
+            )
+    charges = [peak(amounts.get(quota.resource, ())) for quota in quotas]
+    short = None
+    for quota, charge in zip(quotas, charges, strict=True):
+        left = max(quota.hard - quota.used, 0)
+        if charge * replicas > left:
+            replicas = left // charge
+            figures = f"each needs {charge}, {left} of {quota.hard} left"
+            detail = f"the namespace's quota is short of requests.{quota.resource}: {figures}"
+            short = Forecast("never fits" if charge > quota.hard else "must wait", detail)
+    quotas[:] = [
+        replace(quota, used=quota.used + charge * replicas)
+        for quota, charge in zip(quotas, charges, strict=True)
+    ]
+    return replicas, short

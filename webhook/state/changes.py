@@ -1,0 +1,43 @@
+"""Which nodes changed when, so that a reader can redo only those."""
+
+from collections.abc import Collection
+
+_MOST_DEPARTED_NODES = 1000
+
+
+class Changes:
+    def __init__(self) -> None:
+        self.version = 0
+        self.last_gain = 0  # The latest version at which room may have appeared.
+        self._nodes: dict[str, int] = {}  # Each node's latest version, oldest first.
+        self._forgotten_until = 0
+
+    def touch(self, node: str, gain: bool) -> None:
+        self.version += 1
+        self._nodes.pop(node, None)
+        self._nodes[node] = self.version
+        if gain:
+            self.last_gain = self.version
+
+    def gain_anywhere(self) -> None:
+        """Something other than a node changed, such as a quota."""
+        self.last_gain = self.version = self.version + 1
+
+    def version_of(self, node: str) -> int:
+        return self._nodes.get(node, self._forgotten_until)
+
+    def since(self, version: int) -> list[str] | None:
+        """None if that is too long ago to tell."""
+        if version < self._forgotten_until:
+            return None
+        changed = []
+        for node, changed_at in reversed(self._nodes.items()):
+            if changed_at <= version:
+                break
+            changed.append(node)
+        return changed
+
+    def prune(self, present: Collection[str]) -> None:
+        if len(self._nodes) > len(present) + _MOST_DEPARTED_NODES:
+            self._nodes = {name: version for name, version in self._nodes.items() if name in present}
+            self._forgotten_until = self.version

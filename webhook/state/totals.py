@@ -1,0 +1,26 @@
+"""Running sums."""
+
+from collections.abc import Iterable, Mapping
+
+from webhook.wire.objects import NOTHING
+
+
+class Totals:
+    """Amounts by resource, for each namespace or node. A sum of 0 is left out."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, dict[str, int]] = {}
+
+    def add(self, owner: str, amounts: Iterable[tuple[str, int]], sign: int = 1) -> None:
+        sums = self._sums.setdefault(owner, {})
+        for resource, amount in amounts:
+            if total := sums.pop(resource, 0) + sign * amount:
+                sums[resource] = total
+        if not sums:
+            del self._sums[owner]
+
+    def of(self, owner: str) -> Mapping[str, int]:
+        return self._sums.get(owner, NOTHING)
+
+    def owners(self) -> list[str]:
+        return list(self._sums)

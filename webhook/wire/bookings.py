@@ -1,0 +1,42 @@
+"""Bookings that are written on their pods, and so outlive a restart."""
+
+import msgspec
+from msgspec import Struct
+
+from webhook.model.booking import Booking
+from webhook.model.catalogue import Catalogue
+from webhook.model.device import NodeInfo
+from webhook.model.policy import Settings
+from webhook.wire import keys
+from webhook.wire.allocation import allocation_annotations, holding_from
+from webhook.wire.objects import Pod
+
+KEYS = (keys.PREEMPTING,)
+
+
+class _Record(Struct):
+    node: str
+    victims: tuple[str, ...]
+    until: int  # Unix seconds.
+    allocation: dict[str, str]  # The annotations that its grant will have.
+
+
+_RECORDS = msgspec.json.Decoder(_Record)
+
+
+def read_booking(pod: Pod, key: str, settings: Settings) -> Booking | None:
+    if key not in pod.annotations or pod.spec.node_name or pod.meta.deletion_timestamp:
+        return None
+    try:
+        record = _RECORDS.decode(pod.annotations[key])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    holding = holding_from(pod, record.node, record.allocation, settings)
+    if holding is None or holding.unreadable:
+        return None
+    return Booking(holding, "preempting", record.until, record.victims)
+
+
+def write_booking(booking: Booking, node: NodeInfo, catalogue: Catalogue) -> str:
+    allocation = allocation_annotations(booking.holding, node, catalogue)
+    return msgspec.json.encode(_Record(node.name, booking.victims, int(booking.until), allocation)).decode()

@@ -1,0 +1,123 @@
+"""What a pod needs of its node besides devices, and what a node has of that."""
+
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from webhook.model.catalogue import Catalogue
+from webhook.model.demand import Kind
+from webhook.model.errors import InputError
+from webhook.model.holding import peak
+from webhook.model.host import CORDON, ONE, SOLE, HostNeeds, Requests, Taint
+from webhook.model.quantity import parse_quantity
+from webhook.wire.objects import NOTHING, Affinity, Node, Pod, PodTerm, Resources
+from webhook.wire.requests import Container
+
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+def read_needs(pod: Pod, containers: list[Container], catalogue: Catalogue) -> HostNeeds:
+    spec = pod.spec
+    nodes = spec.affinity and spec.affinity.node_affinity
+    required = nodes.required if nodes else None
+    return HostNeeds(
+        read_requests(pod, containers, catalogue),
+        tuple((spec.node_selector or NOTHING).items()),
+        (required.node_selector_terms or ()) if required else None,
+        spec.tolerations or (),
+        tuple(_unjudged(pod)),
+    )
+
+
+def read_requests(pod: Pod, containers: list[Container], catalogue: Catalogue) -> Requests:
+    by_container: dict[str, list[tuple[Kind, int]]] = {}
+    totals = {"pods": ONE}
+    for container in containers:
+        for name, amount in _requested(container.spec.resources).items():
+            if name not in catalogue.resources:
+                by_container.setdefault(name, []).append((container.kind, thousandths(amount)))
+        for port in container.spec.ports or ():
+            if number := port.host_port or (pod.spec.host_network and port.container_port):
+                totals[f"{SOLE}port {number}/{port.protocol or 'TCP'}"] = ONE
+    for name, amounts in by_container.items():
+        totals[name] = peak(amounts)
+    if whole := pod.spec.resources:
+        for name, amount in _requested(whole).items():
+            if name not in totals or name in (whole.requests or NOTHING):
+                totals[name] = thousandths(amount)
+    for name, amount in (pod.spec.overhead or NOTHING).items():
+        totals[name] = totals.get(name, 0) + thousandths(amount)
+    apart = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
+    for term in (apart.required or ()) if apart else ():
+        if _is_one_to_a_node(term, pod):
+            totals[f"{SOLE}place for pods like it, {pod.namespace} {term.label_selector}"] = ONE
+    return _shared(tuple([(name, amount) for name, amount in totals.items() if amount > 0]))
+
+
+def read_allocatable(node: Node) -> dict[str, int]:
+    allocatable = (node.status and node.status.allocatable) or NOTHING
+    return {sys.intern(name): thousandths(amount) for name, amount in allocatable.items()}
+
+
+def read_taints(node: Node) -> tuple[Taint, ...]:
+    """Those that keep pods off. A cordon comes last."""
+    if node.spec is None:
+        return ()
+    taints = [each for each in node.spec.taints or () if each.effect != "PreferNoSchedule" and each != CORDON]
+    return (*taints, CORDON) if node.spec.unschedulable else tuple(taints)
+
+
+def has_soft_preferences(pod: Pod) -> bool:
+    """Whether kube-scheduler's own scores have something to say about this pod's node."""
+    affinity = pod.spec.affinity or Affinity()
+    kinds = affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity
+    return any(kind and kind.preferred for kind in kinds) or any(
+        spread.when_unsatisfiable == "ScheduleAnyway" for spread in pod.spec.topology_spread_constraints or ()
+    )
+
+
+def thousandths(quantity: object) -> int:
+    return _thousandths(str(quantity))
+
+
+@lru_cache(1024)
+def _thousandths(quantity: str) -> int:
+    try:
+        return math.ceil(round(parse_quantity(quantity) * ONE, 6))
+    except InputError:  # The API server refuses these.
+        return 0
+
+
+@lru_cache(1024)
+def _shared(requests: Requests) -> Requests:
+    """Thousands of pods ask alike, and keep one copy."""
+    return requests
+
+
+def _requested(resources: Resources | None) -> Mapping[str, Any]:
+    """A limit with no request is the request too."""
+    return {**(resources.limits or NOTHING), **(resources.requests or NOTHING)} if resources else NOTHING
+
+
+def _is_one_to_a_node(term: PodTerm, pod: Pod) -> bool:
+    selects_itself = term.label_selector is not None and term.label_selector.matches(pod.labels)
+    narrowed = term.namespaces or term.namespace_selector or term.match_label_keys or term.mismatch_label_keys
+    return term.topology_key == _HOSTNAME and selects_itself and not narrowed
+
+
+def _unjudged(pod: Pod) -> Iterator[str]:
+    spec, affinity = pod.spec, pod.spec.affinity or Affinity()
+    if affinity.pod_affinity and affinity.pod_affinity.required:
+        yield "pod affinity"
+    if affinity.pod_anti_affinity and affinity.pod_anti_affinity.required:
+        yield "pod anti-affinity"
+    if any(each.when_unsatisfiable != "ScheduleAnyway" for each in spec.topology_spread_constraints or ()):
+        yield "topology spread"
+    if any(each.persistent_volume_claim or each.ephemeral for each in spec.volumes or ()):
+        yield "volumes"
+    if spec.resource_claims:
+        yield "resource claims"
+    if spec.scheduling_gates:
+        yield "scheduling gates"
