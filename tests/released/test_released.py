@@ -1,0 +1,79 @@
+"""Files that the release at cb87283 wrote must still open. Never edit them or write them again.
+
+policy.yaml is what its chart rendered with every key set. snapshot.json is its `npugate snapshot` of a
+sandbox under that policy, and top.json its `top -o json` of the snapshot.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.offline import run
+from tests.sandbox.manifests import MODE, pod
+
+HERE = Path(__file__).parent
+POLICY = ("--config", HERE / "policy.yaml")
+CLUSTER = ("--snapshot", HERE / "snapshot.json", *POLICY)
+
+B3, MEMORY = "Ascend910B3", "Ascend910B3-memory"
+SLICE = {B3: 1, MEMORY: 10000}
+PRIVILEGED = {B3: 1, "with": {"securityContext": {"privileged": True}}}
+
+
+@pytest.fixture
+def check(capsys, tmp_path):
+    def checked(manifest, *options):
+        (tmp_path / "pod.json").write_text(json.dumps(manifest))
+        _, out, err = run(capsys, "check", "-o", "json", *options, tmp_path / "pod.json")
+        assert not err
+        return json.loads(out)["items"][0]
+
+    return checked
+
+
+@pytest.mark.parametrize("command", ["top", "snapshot"])
+def test_the_snapshot_gives_what_it_gave_then(capsys, command):
+    status, out, err = run(capsys, command, "-o", "json", *CLUSTER)
+    assert (status, err) == (0, "")
+    assert json.loads(out) == json.loads((HERE / f"{command}.json").read_text())
+
+
+def test_no_binding_looks_damaged(capsys):
+    assert run(capsys, "audit", *CLUSTER) == (0, "No findings in 4 nodes and 5 pods with devices.\n", "")
+
+
+def test_the_claim_still_holds(capsys):
+    assert "It is preempting default/module on a3." in run(capsys, "explain", "urgent", *CLUSTER)[1]
+
+
+def test_the_quota_still_counts_the_bound_slice(check):
+    assert "quota" in check(pod("p", SLICE, namespace="research"), *CLUSTER)["forecast"]
+    smaller = pod("p", SLICE | {MEMORY: 6144}, namespace="research")
+    assert check(smaller, *CLUSTER)["forecast"].startswith("fits now")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "denials", "warnings"),
+    [
+        (pod("p", PRIVILEGED), [], ["privileged"]),
+        (pod("p", PRIVILEGED, namespace="research"), ["privileged"], []),
+        (pod("p", SLICE), [], []),
+        (pod("p", {B3: 9}), ["count-too-large"], []),
+        (pod("p", {B3: 1}, annotations={MODE: "partner"}), [], []),
+    ],
+    ids=["warn", "namespace", "off", "maxDevicesPerNode", "extraModes"],
+)
+def test_the_policy_gives_the_same_verdicts(check, manifest, denials, warnings):
+    result = check(manifest, *POLICY)
+    assert [finding["rule"] for finding in result["denials"]] == denials
+    assert [finding["rule"] for finding in result["warnings"]] == warnings
+
+
+def test_the_policy_gives_the_same_mode_and_selectors(check):
+    patch = json.dumps(check(pod("p", SLICE, namespace="research"), *POLICY)["patch"])
+    assert '"hami-core"' in patch
+    assert "hami-vnpu-core" in patch
+    elsewhere = check(pod("p", SLICE, annotations={MODE: "hami-core"}), *POLICY)
+    assert elsewhere["allowed"]
+    assert "hami-vnpu-core" not in json.dumps(elsewhere["patch"])
