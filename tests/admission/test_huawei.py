@@ -158,7 +158,10 @@ def test_a_replica_set_in_a_rollout_is_not_taken_for_a_whole_job():
 
 def test_a_new_size_is_judged_but_an_old_fault_never_blocks_scaling_down():
     assert found(deployment(8, 2, SUPER_POD), old=deployment(8, 1, SUPER_POD)) == BAD_COUNT
-    assert found(deployment(3, 0, SUPER_POD), old=deployment(3, 4, SUPER_POD)) == CLEAN
+    assert found(deployment(3, 0, SUPER_POD), old=deployment(3, 4, SUPER_POD)) == ([], ["mindcluster-count"])
+    old = job(16, 3, {"sp-block": "32"})
+    assert found(job(16, 5, {"sp-block": "32"}), old=old) == BAD_BLOCK
+    assert found(job(16, 3, {"sp-block": "7"}), old=old) == BAD_BLOCK
 
 
 def test_what_huawei_might_run_is_only_warned_of():
@@ -204,11 +207,14 @@ def test_an_alias_gets_its_chips_counts_and_nothing_else(aliased, name):
 def test_stated_hardware_wins_over_an_alias(aliased):
     assert found(pod("p", {"Ascend910": 1}, annotations={POLICY: "chip2-node16"}), aliased) == CLEAN
     assert found(job(3, 2, {POLICY: "chip8-node8"}), aliased) == CLEAN
+    assert found(job(3, 2, {POLICY: "chip8-nod8"}), aliased) == (["odd-count"], ["unknown-schedule-policy"])
 
 
 def test_a_pod_whose_workload_may_state_its_hardware_is_left_alone(aliased):
     made = pod("p", {"Ascend910": 1}, schedulerName="volcano")
     made["metadata"]["ownerReferences"] = OWNED
+    assert found(made, aliased) == CLEAN
+    made["spec"] = pod("p", {"example.com/die": 3}, schedulerName="volcano")["spec"]
     assert found(made, aliased) == CLEAN
     assert admit(job(1, 2, {}), aliased)[0].warnings[0].message.endswith("are not rounded; ask for 2")
     assert found(job(3, 2, {}), aliased) == (["odd-count"], [])
@@ -229,3 +235,34 @@ def test_overwrite_env_leaves_a_foreign_npu_its_devices():
 def test_a_bad_alias_is_named(tmp_path, aliases, cause):
     with pytest.raises(InputError, match=cause):
         settings_from(tmp_path, f"aliases: {aliases}")
+
+
+@pytest.mark.parametrize("value", [32, ["32"], {"a": 1}])
+def test_an_annotation_that_is_not_text_is_named_as_kubectl_would_refuse_it(value):
+    for manifest in job(16, 2, {"sp-block": value}), deployment(16, 2, {"sp-block": value}):
+        with pytest.raises(InputError, match=r"metadata\.annotations\[sp-block\]: .*put the value in quotes"):
+            admit(manifest)
+
+
+@pytest.mark.parametrize("replicas", ["4", 4.0])
+def test_a_count_of_pods_may_be_spelt_another_way(replicas):
+    assert found(job(16, replicas, {"sp-block": "64"})) == CLEAN
+
+
+@pytest.mark.parametrize("typed", ["Ascend-910", "ascend910"])
+def test_a_misspelt_family_is_not_steered_to_a_chip(typed):
+    assert admit(pod("p", {typed: 2}))[0].warnings[0].fix == "the nearest is huawei.com/Ascend910"
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        pod("p", {f"Ascend{number}": 1 for number in range(1001)}),
+        job(2, 1, {}, more=[{}] * 1000),
+        job(2, 1, {}, others=[{"resources": {}}] * 5001),
+    ],
+    ids=["names", "tasks", "lookalikes"],
+)
+def test_the_work_of_a_review_is_bounded(manifest):
+    with pytest.raises(InputError, match="1000"):
+        admit(manifest)

@@ -16,7 +16,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "a, 100%.yaml").write_text(ODD.read_text())
     (tmp_path / "module.yaml").write_text((ROOT / "examples/910c-module.yaml").read_text())
     (tmp_path / "broken.yaml").write_text("kind: Pod\nspec: [\n")
-    (tmp_path / "values.yaml").write_text("replicas: 2\n")
+    (tmp_path / "values.yaml").write_text("replicas: !Ref Count\n")
 
 
 def test_sarif_places_each_finding_and_describes_its_rule(folder, capsys):

@@ -125,13 +125,13 @@ def test_explain_counts_every_replica(tmp_path, capsys):
     cluster = Cluster(
         *(
             node(f"n{number}", B3, 8, soft=True, slots=64, labels={"hami-vnpu-core": "true"})
-            for number in range(5)
+            for number in range(10)
         )
     )
     many = workload({"replicas": 5000, "template": pod("p", sliced(1024), annotations=SOFT)})
     (tmp_path / "many.json").write_text(json.dumps(many))
     out = run(capsys, "explain", "-f", tmp_path / "many.json", "--snapshot", cluster.save(tmp_path / "c"))[1]
-    assert out.startswith("default/w: must wait: 2560 of 5000 replicas fit")
+    assert out.startswith("default/w: must wait: 2500 of 5000 replicas fit")
 
 
 @pytest.mark.parametrize(

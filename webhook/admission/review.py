@@ -17,7 +17,7 @@ from webhook.admission.verdict import Batch, Verdict, checks_of, run, verdict_on
 from webhook.admission.workloads import Field, PodSet, Workload, kind_of, read_pod, read_workload
 from webhook.admission.workloads.rollout import read_rollout
 from webhook.model.errors import InputError
-from webhook.model.findings import Finding
+from webhook.model.findings import Finding, Path
 from webhook.model.policy import Settings
 from webhook.wire import keys
 from webhook.wire.limits import decode_json
@@ -57,7 +57,7 @@ def review_request(request: AdmissionRequest, stage: Stage, settings: Settings) 
     if kind == _POD:
         pod = decode_json(request.object, _PODS, "a pod")
         return review_pod(pod, request.namespace or pod.namespace, stage, settings)
-    if stage.allocations_only or request.sub_resource:
+    if stage.allocations_only or request.sub_resource or not _may_name_devices(request, settings):
         return Verdict()
     new = decode_json(request.object, _ANY_OBJECTS, "an object")
     old = decode_json(request.old_object, _ANY_OBJECTS, "an old object") if updating else None
@@ -107,6 +107,13 @@ def review_pod(
 
 def is_opted_out(labels: Any) -> bool:
     return hasattr(labels, "get") and labels.get(keys.OPT_OUT) == "ignore"
+
+
+def _may_name_devices(request: AdmissionRequest, settings: Settings) -> bool:
+    """Most workloads do not, and are spared being read."""
+    names = ("huawei.com/", *settings.catalogue.resources, *settings.aliases.resources)
+    body = bytes(request.object).lower()
+    return any(domain.encode() in body for domain in {name.partition("/")[0].lower() for name in names})
 
 
 def _judge_allocation(pod: Pod, stage: Stage, editor: PodEditor, settings: Settings) -> list[Finding]:
@@ -175,14 +182,14 @@ def _review_workload(
 
 def _verdict_on_workload(workload: Workload, before: Workload | None, namespace: str) -> Verdict:
     running: Counter[bytes] = Counter()
-    stood_before = set()
+    old_faults = set()
     if before:
         for pod_set in before.device_sets:
             running[pod_set.identity] += pod_set.count
         with suppress(UnreadableField):
-            stood_before = {(each.rule, each.path) for each in _judge_workload(before, namespace)[1]}
+            old_faults = {_fault_in(before, each) for each in _judge_workload(before, namespace)[1]}
     of_pods, of_whole = _judge_workload(workload, namespace)
-    findings, new_pods, changed = [], [], False
+    findings, new_pods, changed, grown = [], [], False, False
     for subject, pod_set, found in of_pods:
         identity = pod_set.identity if before else b""
         if identity not in running:
@@ -192,13 +199,23 @@ def _verdict_on_workload(workload: Workload, before: Workload | None, namespace:
             continue
         kept = min(running[identity], pod_set.count)
         running[identity] -= kept
+        grown |= pod_set.count > kept
         if pod_set.count > kept and verdict_on(found, workload.settings.policy, namespace).allowed:
             new_pods.append((subject, pod_set.count - kept))
-    findings += [each for each in of_whole if changed or (each.rule, each.path) not in stood_before]
+    for finding in of_whole:
+        # An old fault must not stop anyone from scaling down.
+        finding.doubtful |= not changed and not grown and _fault_in(workload, finding) in old_faults
+        findings.append(finding)
     verdict = verdict_on(findings, workload.settings.policy, namespace)
     _add_pods(verdict, new_pods)
     verdict.rollout = read_rollout(workload, before) if changed else None
     return verdict
+
+
+def _fault_in(workload: Workload, finding: Finding) -> tuple[str, Path, str]:
+    """With the value that is at fault, if it is an annotation: templates are compared whole."""
+    annotations = workload.manifest["metadata"]["annotations"]
+    return finding.rule, finding.path, annotations[str(finding.path[-1])].text
 
 
 def _judge_workload(

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from webhook.admission import mindcluster
-from webhook.admission.workloads import MOST_CONTAINERS, Field, PodSet, Workload, too_many_containers
+from webhook.admission.workloads import (
+    MOST_CONTAINERS,
+    Field,
+    PodSet,
+    Workload,
+    check_is_text,
+    too_many_containers,
+)
 from webhook.model.catalogue import MIB, TEMPLATE, Dimension
 from webhook.model.findings import Path
 from webhook.model.holding import peak
@@ -14,7 +21,14 @@ from webhook.model.quantity import Amount
 from webhook.wire import keys
 from webhook.wire.demands import mode_of
 from webhook.wire.objects import NOTHING, Pod
-from webhook.wire.requests import Container, Request, containers_of, device_requests, looks_like_npu
+from webhook.wire.requests import (
+    Container,
+    Request,
+    UnreadableField,
+    containers_of,
+    device_requests,
+    looks_like_npu,
+)
 
 ADOPTED_SCHEDULERS = (None, "", "default-scheduler", "hami-scheduler")
 _VOLCANO_GROUP = "scheduling.k8s.io/group-name"
@@ -49,9 +63,10 @@ class Subject:
         self.containers = containers_of(pod)
         self.requests = device_requests(self.containers, settings.catalogue)
         self.npus = [request for request in self.requests if request.chip.vendor.modes]
+        self._counted_resources = tuple({request.chip.count_resource for request in self.requests})
         self.foreign = self._foreign_names()
         self.aliased = device_requests(self.containers, settings.aliases) if self.foreign else []
-        self.states_hardware = False
+        self.states_hardware = self.tries_to_state_hardware = False
         scheduler = pod.spec.scheduler_name
         # A pod that names another scheduler is that scheduler's to place.
         self.ours = scheduler in ADOPTED_SCHEDULERS or scheduler == settings.scheduler_name
@@ -100,13 +115,15 @@ class Subject:
                 for name in {**(resources.limits or NOTHING), **(resources.requests or NOTHING)}:
                     if "/" in name and name not in known and (name in aliases or self._is_suspect(name)):
                         found.append((container, name))
+                        if len(found) > MOST_CONTAINERS:
+                            raise UnreadableField(
+                                container.path, f"names over {MOST_CONTAINERS} resources; remove some"
+                            )
         return found
 
     def _is_suspect(self, name: str) -> bool:
         # Stock plugins have names of their own, so those are suspect only beside one of ours.
-        return looks_like_npu(name) or any(
-            name.startswith(each.chip.count_resource) for each in self.requests
-        )
+        return looks_like_npu(name) or name.startswith(self._counted_resources)
 
 
 class Job:
@@ -118,10 +135,24 @@ class Job:
         self.subjects = subjects  # Those with devices.
         self.workload = workload
         self.pod_sets = pod_sets or []
+        # The metadata above its pods that does not reach them.
+        self.outer = subjects[0].pod_set.outer if subjects and subjects[0].pod_set else []
         self.huawei_annotations: dict[str, Field] = {}
         self.statement: mindcluster.Statement | None = None
         if families := {name for subject in subjects for name in _families(subject)}:
             self._read_statement(families)
+        for subject in subjects:
+            if (
+                subject.aliased
+                and subject.pod.spec.scheduler_name == "volcano"
+                and subject.is_made_by_controller
+            ):
+                # Its workload was judged, and may state hardware that takes this count.
+                subject.aliased = [
+                    request
+                    for request in subject.aliased
+                    if request.count == 1 and not subject.workload_may_state_hardware(request)
+                ]
 
     def tasks(self) -> list[mindcluster.Task]:
         return [
@@ -136,20 +167,18 @@ class Job:
                 self.huawei_annotations[key] = Field(subject.annotations[key], path)
             if value := (subject.pod.spec.node_selector or NOTHING).get(mindcluster.SELECTOR):
                 selectors.append(Field(value, subject.locate(("spec", "nodeSelector", mindcluster.SELECTOR))))
-        if self.workload:
-            on_workload = self.workload.manifest["metadata"]["annotations"]
-            for key in mindcluster.JOB_ANNOTATIONS.intersection(on_workload.mapping):
-                self.huawei_annotations[key] = on_workload[key]
+        for holder in reversed(self.outer):
+            for key in mindcluster.JOB_ANNOTATIONS:
+                if key in holder["annotations"].mapping:
+                    self.huawei_annotations[key] = holder["annotations"][key]
+                    check_is_text(self.huawei_annotations[key])
         statement = mindcluster.read_statement(self.huawei_annotations, selectors, families, self._sure_of())
         self.statement = statement if statement and self.tasks() else None
         for subject in self.subjects:
-            subject.states_hardware = bool(statement) or mindcluster.POLICY in self.huawei_annotations
-            if subject.states_hardware:
+            subject.states_hardware = statement is not None
+            subject.tries_to_state_hardware = mindcluster.POLICY in self.huawei_annotations
+            if statement:
                 subject.aliased = []
-            elif subject.is_made_by_controller:
-                subject.aliased = [
-                    request for request in subject.aliased if not subject.workload_may_state_hardware(request)
-                ]
 
     def _sure_of(self) -> list[str]:
         first = self.subjects[0]

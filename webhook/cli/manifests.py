@@ -11,7 +11,7 @@ from webhook.config import read_file
 from webhook.model.errors import InputError
 from webhook.model.findings import Path
 from webhook.model.text import printable, quoted
-from webhook.wire.documents import Document, UnreadableLine, read_documents
+from webhook.wire.documents import Document, UnreadableLine, decode_text, read_documents
 
 _LARGEST_FILE = 64 * 2**20
 _KIND = re.compile("[A-Z][A-Za-z0-9-]*")
@@ -59,13 +59,13 @@ def read_manifests(sources: Sequence[str], skip_others: bool = False) -> Iterato
     """One unreadable file does not hide the verdicts on the others."""
     for source in sources:
         if source == "-" or not os.path.isdir(source):
-            yield from _read(source, named=not skip_others)
+            yield from _read(source, not skip_others, skip_others)
             continue
         files = list(_files_in(source))
         if not files:
             yield Unreadable(source, None, "holds no .yaml, .yml or .json file; check the path")
         for file in files:
-            yield from _read(file, named=False)
+            yield from _read(file, False, skip_others)
 
 
 def _files_in(folder: str) -> Iterator[str]:
@@ -76,10 +76,13 @@ def _files_in(folder: str) -> Iterator[str]:
                 yield os.path.join(parent, name)
 
 
-def _read(source: str, named: bool) -> Iterator[Manifest | Unreadable]:
+def _read(source: str, named: bool, skip_others: bool) -> Iterator[Manifest | Unreadable]:
     file = "<stdin>" if source == "-" else source
     try:
-        documents = read_documents(read_file(source, _LARGEST_FILE))
+        data = read_file(source, _LARGEST_FILE)
+        if skip_others and "apiVersion" not in decode_text(data):
+            return  # It may be YAML with another program's tags, which cannot be read.
+        documents = read_documents(data)
     except UnreadableLine as error:
         yield Unreadable(file, error.line, error.cause)
     except InputError as error:

@@ -163,9 +163,9 @@ def write_snapshot(snapshot: Snapshot) -> bytes:
         "kind": "List",
         "npugateSnapshot": FORMAT,
         "takenAt": write_time(snapshot.taken),
-        "otherRequests": snapshot.other_requests,
-        "installed": snapshot.installed,
     }
+    if snapshot.other_requests is not None:
+        file |= {"otherRequests": snapshot.other_requests, "installed": snapshot.installed}
     return msgspec.json.format(msgspec.json.encode(file | {"items": items}), indent=1) + b"\n"
 
 

@@ -65,6 +65,8 @@ def _about_node(short: Shortfall, chip: str, demand: Demand) -> str:
             return f"the namespace's quota is short of {short.detail}"
         case Reason.HOST if short.detail.startswith(SOLE):
             return f"its {short.detail.removeprefix(SOLE)} is taken"
+        case Reason.HOST if short.detail == "pods":
+            return "it runs as many pods as it may"
         case Reason.HOST:
             needed, free = (_amount(short.detail, each) for each in (short.needed, short.free))
             return f"{short.detail} is short ({needed} needed, {free} free)"

@@ -27,9 +27,10 @@ class Container(Struct, gc=False):
     def amount(self, resource: str) -> Amount:
         """The limit, else the request, else 0. What cannot be read is 0 too: the API server refuses it."""
         resources = self.spec.resources or Resources()
+        limits = resources.limits or NOTHING
         with suppress(InputError):
             return parse_quantity(
-                {**(resources.requests or NOTHING), **(resources.limits or NOTHING)}.get(resource)
+                (limits if resource in limits else resources.requests or NOTHING).get(resource)
             )
         return 0
 

@@ -1,4 +1,4 @@
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 from webhook.admission import mindcluster
 from webhook.admission.rule import Findings, Rule
@@ -9,29 +9,29 @@ from webhook.wire import keys
 
 def check(job: Job) -> Findings:
     for subject in job.subjects:
-        for_pods = keys.pod_annotations(subject.settings.catalogue) if subject.requests else frozenset()
-        known = for_pods | mindcluster.JOB_ANNOTATIONS if subject.foreign else for_pods
-        yield from _in_wrong_map(subject, subject.pod.labels, subject.annotations, known, None)
-        for holder in subject.pod_set.outer if subject.pod_set else ():
-            annotations = holder["annotations"].mapping
-            yield from _in_wrong_map(subject, holder["labels"].mapping, annotations, known, holder.path)
-            for key in sorted(for_pods.intersection(annotations).difference(subject.written_annotations)):
+        yield from _in_wrong_map(subject, subject.pod.labels, subject.annotations, None)
+    for holder in job.outer:
+        annotations, first = holder["annotations"].mapping, job.subjects[0]
+        yield from _in_wrong_map(first, holder["labels"].mapping, annotations, holder.path)
+        for key in sorted(
+            key for key in keys.pod_annotations(first.settings.catalogue) if key in annotations
+        ):
+            if lacking := [
+                each for each in job.subjects if each.requests and key not in each.written_annotations
+            ]:
                 problem = f"{key} is set under {field_name(holder.path)}, which its pods never see"
-                yield Finding((*holder.path, "annotations", key), problem, f"move it to {_home(subject)}")
+                yield Finding((*holder.path, "annotations", key), problem, f"move it to {_home(lacking[0])}")
 
 
 def _in_wrong_map(
-    subject: Subject,
-    labels: Mapping[str, object],
-    annotations: Mapping[str, object],
-    known: Container[str],
-    holder: Path | None,
+    subject: Subject, labels: Mapping[str, object], annotations: Mapping[str, object], holder: Path | None
 ) -> Findings:
     def place(section: str, key: str) -> Path:
         return (*holder, section, key) if holder else subject.locate(("metadata", section, key))
 
-    for key in labels:
-        if key in known and key not in subject.written_annotations and not (holder and key in annotations):
+    known = keys.pod_annotations(subject.settings.catalogue) if subject.requests else frozenset()
+    for key in sorted(labels.keys() & (known | mindcluster.JOB_ANNOTATIONS if subject.foreign else known)):
+        if key not in subject.written_annotations and not (holder and key in annotations):
             problem = f"{key} is a label, where nothing reads it"
             yield Finding(place("labels", key), problem, f"move it to {_home(subject)}")
     if annotations.get(keys.OPT_OUT) == "ignore":

@@ -28,6 +28,7 @@ def _unread_amounts(spec: Field, apps: list[Field], inits: list[Field]) -> Itera
     for container in (*apps, *inits):
         for section in _SECTIONS:
             yield container[section], container
+            yield container["resource"][section], container
         yield container["resources"], container
         for key in container["resources"].mapping:
             if key not in _SECTIONS:

@@ -14,10 +14,10 @@ def check(job: Job) -> Findings:
         return
     judged = read_job(statement, job.tasks(), job.workload, job.pod_sets)
     written = statement.annotations.get(SP_BLOCK)
-    block = whole_number(written.value) if written else judged.total
+    block = whole_number(written.text) if written else judged.total
     path, node = written.path if written else statement.path, statement.hardware.node
     if written and not block:
-        problem = f"{SP_BLOCK} is {quoted(written.value)}, which is no whole number above 0"
+        problem = f"{SP_BLOCK} is {quoted(written.text)}, which is no whole number above 0"
         fix = f'give the dies of one block, such as "{2 * node}"'
         yield Finding(path, problem, fix, doubtful=statement.doubtful)
     elif not block or any(task.count not in judged.counts for task in judged.tasks):

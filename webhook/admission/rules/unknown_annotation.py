@@ -2,6 +2,7 @@ import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import islice
 
 from webhook.admission import mindcluster
 from webhook.admission.rule import Findings, Rule
@@ -12,7 +13,7 @@ from webhook.wire import keys
 
 _OUR_DOMAINS = ("hami.io/", "huawei.com/", "amd.com/", "npugate.io/")
 _PIN = re.compile(r"hami\.io/((?:no-)?use)-ascend.*-uuid", re.IGNORECASE)
-_MOST_SUSPECTS = 32
+_MOST_KEYS, _MOST_SUSPECTS = 256, 32
 _LIKENESS = 0.85
 
 
@@ -20,9 +21,9 @@ def check(job: Job) -> Findings:
     for subject in job.subjects:
         for key, fix in _misspelt(subject, subject.written_annotations):
             yield Finding(subject.locate(("metadata", "annotations", key)), _problem(key), fix)
-        for holder in subject.pod_set.outer if subject.pod_set else ():
-            for key, fix in _misspelt(subject, holder["annotations"].mapping):
-                yield Finding((*holder.path, "annotations", key), _problem(key), fix)
+    for holder in job.outer:
+        for key, fix in _misspelt(job.subjects[0], holder["annotations"].mapping):
+            yield Finding((*holder.path, "annotations", key), _problem(key), fix)
 
 
 def _problem(key: str) -> str:
@@ -31,7 +32,11 @@ def _problem(key: str) -> str:
 
 def _misspelt(subject: Subject, annotations: Mapping[str, object]) -> list[tuple[str, str]]:
     # Other people's keys may look like ours, as nvidia.com/use-gputype does.
-    suspects = [key for key in annotations if "/" not in key or key.lower().startswith(_OUR_DOMAINS)]
+    suspects = [
+        key
+        for key in islice(annotations, _MOST_KEYS)
+        if "/" not in key or key.lower().startswith(_OUR_DOMAINS)
+    ]
     return [(key, fix) for key in suspects[:_MOST_SUSPECTS] if (fix := _fix(subject, key))]
 
 

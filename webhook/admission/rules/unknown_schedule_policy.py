@@ -7,9 +7,9 @@ from webhook.model.text import nearest, quoted
 
 def check(job: Job) -> Findings:
     written = job.huawei_annotations.get(POLICY)
-    if written and written.value not in POLICIES:
-        problem = f"{POLICY} is {quoted(written.value)}, which Huawei's scheduler passes over in silence"
-        yield Finding(written.path, problem, f"the nearest is {nearest(str(written.value), POLICIES)}")
+    if written and written.text not in POLICIES:
+        problem = f"{POLICY} is {quoted(written.text)}, which Huawei's scheduler passes over in silence"
+        yield Finding(written.path, problem, f"the nearest is {nearest(written.text, POLICIES)}")
 
 
 RULE = Rule(

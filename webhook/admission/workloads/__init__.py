@@ -1,13 +1,11 @@
 """Reads a workload or custom resource into the sets of pods that it would make."""
 
-from webhook.admission.workloads.field import Field
-from webhook.admission.workloads.pod_set import PodSet, read_pod
+from webhook.admission.workloads.field import MOST_CONTAINERS, Field, too_many_containers
+from webhook.admission.workloads.pod_set import PodSet, check_is_text, read_pod
 from webhook.admission.workloads.workload import (
-    MOST_CONTAINERS,
     Workload,
     kind_of,
     read_workload,
-    too_many_containers,
 )
 
 __all__ = [
@@ -15,6 +13,7 @@ __all__ = [
     "Field",
     "PodSet",
     "Workload",
+    "check_is_text",
     "kind_of",
     "read_pod",
     "read_workload",

@@ -56,7 +56,7 @@ class PodSet(Struct, kw_only=True):
         try:
             pod = read_pod({"metadata": metadata, "spec": self._pod_spec()})
         except UnreadableField as error:
-            raise UnreadableField(self.path, error.cause) from None
+            raise UnreadableField(self.locate(error.path), error.cause) from None
         pod.spec.scheduler_name = pod.spec.scheduler_name or self.scheduler or None
         return pod
 
@@ -100,8 +100,16 @@ def read_pod(manifest: dict[str, Any]) -> Pod:
     try:
         return msgspec.json.decode(msgspec.json.encode(plain), type=Pod)
     except (msgspec.ValidationError, UnicodeError) as error:
+        for section in "labels", "annotations":
+            for key in Field(plain)["metadata"][section].mapping:
+                check_is_text(Field(plain)["metadata"][section][key])
         fix = "; put the value in quotes" if "Expected `str" in str(error) else ""
         raise UnreadableField((), printable(f"not a valid pod: {error}{fix}")) from None
+
+
+def check_is_text(field: Field) -> None:
+    if not isinstance(field.value, str | None):
+        raise UnreadableField(field.path, "it must be text; put the value in quotes")
 
 
 def _with_blank_values(section: Any, *maps: str) -> Any:

@@ -22,7 +22,7 @@ def search(
     counts = [node[key].count(1) for key in ("replicas", "parallelism") if key in values]
     if counts:
         replicas *= min(*counts, node["completions"].count(counts[0]))
-    if "containers" in values or "initContainers" in values or "resources" in values:
+    if "containers" in values or "initContainers" in values or isinstance(values.get("resources"), dict):
         metadata = [parent["metadata"]] if node.path[-1] == "spec" else []
         found = from_spec(node, metadata=metadata, scheduler=scheduler, size=replicas)
         is_pod_spec = bool(found.containers or found.init_containers)

@@ -4,20 +4,15 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from webhook.admission.workloads.field import Field
+from webhook.admission.workloads.field import MOST_CONTAINERS, Field, too_many_containers
 from webhook.admission.workloads.kinds import ASCEND_JOB, READERS, VOLCANO_JOB
 from webhook.admission.workloads.pod_set import PodSet
 from webhook.admission.workloads.shapes import search
 from webhook.model.findings import Path
 from webhook.model.policy import Settings
-from webhook.wire.requests import UnreadableField, looks_like_npu
+from webhook.wire.requests import looks_like_npu
 
-# A review of more would take seconds, and hundreds of megabytes.
-MOST_CONTAINERS = 1000
-
-
-def too_many_containers() -> UnreadableField:
-    return UnreadableField(("spec",), f"has more than {MOST_CONTAINERS} containers; split it")
+_MOST_LOOKALIKES = 5 * MOST_CONTAINERS
 
 
 def kind_of(manifest: dict[str, Any]) -> tuple[str, str]:
@@ -75,14 +70,25 @@ class Workload:
 def read_workload(manifest: dict[str, Any], settings: Settings) -> Workload:
     root, kind = Field(manifest), kind_of(manifest)
     read = READERS.get(kind)
-    known = [each for each in read(root) if each.containers or each.init_containers] if read else []
+    known = [each for each in _bounded(read(root)) if each.containers or each.init_containers] if read else []
     for pod_set in known:
         if root["metadata"] not in pod_set.metadata:
             pod_set.outer = [root["metadata"], *pod_set.outer]
     scheduler = "volcano" if kind[0] == VOLCANO_JOB[0] else ""
-    others = list(search(root["spec"], root, {pod_set.path for pod_set in known}, scheduler))
+    others = _bounded(search(root["spec"], root, {pod_set.path for pod_set in known}, scheduler))
     for pod_set in others if known else ():
         pod_set.job = pod_set.path
     # A ReplicaSet in a rollout, or a LeaderWorkerSet's StatefulSet, is only a part of its job.
     is_part = any(owner["controller"].value for owner in root["metadata"]["ownerReferences"].objects())
     return Workload(root, known + others, bool(known) and kind[1] != "DaemonSet" and not is_part, settings)
+
+
+def _bounded(pod_sets: Iterable[PodSet]) -> list[PodSet]:
+    """Those with no devices count too, since each takes time to find."""
+    found, containers = [], 0
+    for pod_set in pod_sets:
+        found.append(pod_set)
+        containers += max(len(pod_set.containers) + len(pod_set.init_containers), 1)
+        if containers > _MOST_LOOKALIKES:
+            raise too_many_containers()
+    return found
