@@ -103,6 +103,8 @@ def _check_names(policy: Policy, catalogue: Catalogue) -> None:
     for scope in (NamespacePolicy(policy.default_mode, policy.rules), *policy.namespaces.values()):
         _check_known("rule", scope.rules, RULES)
         _check_known("mode", filter(None, [scope.default_mode]), modes)
+    if not re.fullmatch(_QUALIFIED_NAME, policy.super_pod_label):
+        raise InputError(f"superPodLabel is {quoted(policy.super_pod_label)}; give the key of a node label")
     for selector in policy.node_selectors:
         _check_known("vendor", selector.vendors, vendors)
         _check_known("chip", selector.chips, catalogue.chips)

@@ -212,6 +212,9 @@ data:
     --scheduler-name=npugate
     --node-scheduler-policy=binpack
     --gpu-scheduler-policy=spread
+    --reserve-after=10m
+    --reserve-for=2h
+    --gang-timeout=2m
   policy.yaml: |
     trusted:
       groups:
@@ -252,36 +255,24 @@ data:
       resourceNamespace: "npugate-system"
     profiles:
       - schedulerName: "npugate"
+        pluginConfig:
+          # The extender counts these. It has no managedResources, so that it also sees a gang's members with no device.
+          - name: NodeResourcesFit
+            args:
+              ignoredResources: ["huawei.com/Ascend910A","huawei.com/Ascend910A-memory","huawei.com/Ascend910A-core","huawei.com/Ascend910B2","huawei.com/Ascend910B2-memory","huawei.com/Ascend910B2-core","huawei.com/Ascend910B3","huawei.com/Ascend910B3-memory","huawei.com/Ascend910B3-core","huawei.com/Ascend910B4-1","huawei.com/Ascend910B4-1-memory","huawei.com/Ascend910B4-1-core","huawei.com/Ascend910B4","huawei.com/Ascend910B4-memory","huawei.com/Ascend910B4-core","huawei.com/Ascend310P","huawei.com/Ascend310P-memory","huawei.com/Ascend310P-core","huawei.com/Ascend910C","huawei.com/Ascend910C-memory","huawei.com/Ascend910C-core"]
     extenders:
-      - urlPrefix: http://127.0.0.1:9444
+      - urlPrefix: http://127.0.0.1:9444/gangs
         filterVerb: filter
         prioritizeVerb: prioritize
-        bindVerb: bind
+        preemptVerb: preempt
         weight: 1
         nodeCacheCapable: true
         httpTimeout: 30s
-        managedResources:
-          - {name: "huawei.com/Ascend910A", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910A-memory", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910A-core", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B2", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B2-memory", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B2-core", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B3", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B3-memory", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B3-core", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B4-1", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B4-1-memory", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B4-1-core", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B4", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B4-memory", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910B4-core", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend310P", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend310P-memory", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend310P-core", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910C", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910C-memory", ignoredByScheduler: true}
-          - {name: "huawei.com/Ascend910C-core", ignoredByScheduler: true}
+      # A member waits in bind for the rest of its gang, and must not be forgotten meanwhile.
+      - urlPrefix: http://127.0.0.1:9444/gangs
+        bindVerb: bind
+        nodeCacheCapable: true
+        httpTimeout: 10m
 ---
 # Source: npugate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -294,6 +285,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
   # kubectl scale sends only a count, so the workload is read for its pods.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
@@ -315,6 +307,10 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  # These may make a gang's later members only once the first one runs.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
 ---
 # Source: npugate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -534,6 +530,9 @@ spec:
             - --scheduler-name=npugate
             - --node-scheduler-policy=binpack
             - --gpu-scheduler-policy=spread
+            - --reserve-after=10m
+            - --reserve-for=2h
+            - --gang-timeout=2m
             - --drain=10s
             - --tls-secret=npugate-certificates
             - --webhook-configuration=npugate
@@ -596,7 +595,7 @@ spec:
         # These pods must start while no webhook answers.
         hami.io/webhook: ignore
       annotations:
-        npugate.io/config-checksum: 7c034656476027dbdbffb1efd91694931bc7b59509661aa04a362524a4b79368
+        npugate.io/config-checksum: de8dfaff08df7d059776fb7de4b1fba2f4af6d8673dde69de6c71dcd8c7700a2
     spec:
       serviceAccountName: npugate-scheduler
       enableServiceLinks: false
@@ -658,6 +657,9 @@ spec:
             - --scheduler-name=npugate
             - --node-scheduler-policy=binpack
             - --gpu-scheduler-policy=spread
+            - --reserve-after=10m
+            - --reserve-for=2h
+            - --gang-timeout=2m
             - --node-lock-timeout=5m
             - --metrics-lease=npugate-metrics
           image: "localhost/npugate:0.1.0"
@@ -713,7 +715,7 @@ webhooks:
         expression: |-
           "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
           [object.metadata.?annotations.orValue({})].exists(annotations,
-            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
             annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
   - name: devices.mutate.npugate.io
     admissionReviewVersions: [v1]
@@ -732,9 +734,10 @@ webhooks:
     matchConditions:
       - name: asks-for-a-device
         expression: |-
+          (["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
   - name: others.mutate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -748,14 +751,18 @@ webhooks:
       matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
     failurePolicy: Ignore
     timeoutSeconds: 3
+    # LeaderWorkerSet's own webhook labels its pods, and may run after this one.
+    reinvocationPolicy: IfNeeded
     matchConditions:
       - name: asks-for-no-device
         expression: |-
-          ![object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
+          !(["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
+          [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))
-      - name: names-an-npu-or-overwrite-env
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
+      - name: names-an-npu-a-gang-or-overwrite-env
         expression: |-
+          ["leaderworkerset.sigs.k8s.io/group-key", "leaderworkerset.sigs.k8s.io/name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.?labels.orValue({})) ||
           "hami.io/overwrite-env" in object.metadata.?annotations.orValue({}) ||
           "hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
@@ -779,9 +786,10 @@ webhooks:
         expression: |-
           "hami.io/overwrite-env" in oldObject.metadata.?annotations.orValue({}) ||
           "hami.io/overwrite-env-containers" in oldObject.metadata.?annotations.orValue({}) ||
+          (["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in oldObject.metadata.?annotations.orValue({})) ||
           [oldObject.spec.?initContainers.orValue([]), oldObject.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
       - name: undoes-a-mutation
         expression: |-
           object.spec.?schedulerName != oldObject.spec.?schedulerName ||
@@ -817,9 +825,10 @@ webhooks:
     matchConditions:
       - name: asks-for-a-device
         expression: |-
+          (["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
   - name: allocations.validate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -842,14 +851,14 @@ webhooks:
           request.operation == "UPDATE" ? (
             object.metadata.?labels[?"hami.io/vgpu-node"] != oldObject.metadata.?labels[?"hami.io/vgpu-node"] ||
             [object.metadata.?annotations.orValue({})].exists(after, [oldObject.metadata.?annotations.orValue({})].exists(before,
-              ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C", "huawei.com/vnpu-mode"].exists(key, after[?key] != before[?key]) ||
+              ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C", "huawei.com/vnpu-mode"].exists(key, after[?key] != before[?key]) ||
               [after, before].exists(annotations, annotations.exists(key,
                 key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")) && after[?key] != before[?key]))))
           ) : (
             (request.kind.kind == "Binding" && "huawei.com/vnpu-mode" in object.metadata.?annotations.orValue({})) ||
             "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
             [object.metadata.?annotations.orValue({})].exists(annotations,
-              ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
+              ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
               annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
           )
   - name: workloads.validate.npugate.io

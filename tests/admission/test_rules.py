@@ -45,6 +45,9 @@ def test_case_verdicts(case):
         assert fragment in verdict.denial_message
 
 
+GANG_SIZE = "npugate.io/gang-size"
+LEADER = {"topologyKey": "rack", "labelSelector": {"matchLabels": {"role": "leader"}}}
+NEAR_LEADER = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [LEADER]}}
 # One pod for each rule, so that a new rule cannot go without a test.
 BREACHES = {
     "odd-count": pod("p", {C910: 3}),
@@ -88,6 +91,23 @@ BREACHES = {
         "spec": {"template": pod("p", {"with": {"resources": {resource(B3): 1}}})},
     },
     "unenforced-quota": {"kind": "ResourceQuota", "spec": {"hard": {resource(B3): 1}}},
+    "malformed-gang": pod("p", {B3: 1}, annotations={"npugate.io/gang": "g", GANG_SIZE: "many"}),
+    "gang-too-large": {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "spec": {"parallelism": 2, "template": pod("p", {B3: 1}, annotations={GANG_SIZE: "3"})},
+    },
+    "gang-affinity": {
+        "apiVersion": "leaderworkerset.x-k8s.io/v1",
+        "kind": "LeaderWorkerSet",
+        "spec": {
+            "leaderWorkerTemplate": {
+                "size": 2,
+                "leaderTemplate": pod("p", {B3: 1}, labels={"role": "leader"}),
+                "workerTemplate": pod("p", {B3: 1}, affinity=NEAR_LEADER),
+            }
+        },
+    },
 }
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -102,9 +103,8 @@ def test_kubernetes_is_told_exactly_the_resources_that_the_roles_know(settings_o
     resources = sorted(settings_of(objects).catalogue.resources)
     assert len(resources) == count
 
-    managed = scheduler_config(objects)["extenders"][0]["managedResources"]
-    assert sorted(each["name"] for each in managed) == resources
-    assert all(each["ignoredByScheduler"] for each in managed)
+    [fit] = scheduler_config(objects)["profiles"][0]["pluginConfig"]
+    assert sorted(fit["args"]["ignoredResources"]) == resources
     for name in "devices.mutate", "others.mutate", "devices.validate":
         expression = webhooks(objects)[f"{name}.npugate.io"]["matchConditions"][0]["expression"]
         assert sorted(json.loads(re.search(r"name in (\[.*?\])", expression)[1])) == resources
@@ -143,7 +143,7 @@ def test_kube_scheduler_sees_every_node_and_calls_its_own_sidecar():
     config = scheduler_config(objects)
     assert config["percentageOfNodesToScore"] == 100
     assert config["clientConnection"]["qps"] > 50
-    address = config["extenders"][0]["urlPrefix"].removeprefix("http://")
+    [address] = {urlsplit(each["urlPrefix"]).netloc for each in config["extenders"]}
     assert address.startswith("127.0.0.1:")
     assert f"--listen={address}" in container(objects, "npugate-scheduler", "extender")["args"]
 

@@ -36,7 +36,9 @@ def check(capsys, tmp_path):
 def test_the_snapshot_gives_what_it_gave_then(capsys, command):
     status, out, err = run(capsys, command, "-o", "json", *CLUSTER)
     assert (status, err) == (0, "")
-    assert json.loads(out) == json.loads((HERE / f"{command}.json").read_text())
+    then = json.loads((HERE / f"{command}.json").read_text())
+    added = {"gangs", "kept"} if command == "top" else set()
+    assert {key: value for key, value in json.loads(out).items() if key not in added} == then
 
 
 def test_no_binding_looks_damaged(capsys):

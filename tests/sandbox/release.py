@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -86,7 +87,7 @@ class Release:
         path = next(arg for arg in args if arg.startswith("--config="))
         config = yaml.safe_load(Path(path.partition("=")[2]).read_text()) | overrides
         for entry in config["extenders"]:
-            entry["urlPrefix"] = extender.url
+            entry["urlPrefix"] = extender.url + urlsplit(entry.get("urlPrefix", "")).path
         args.remove(path)
         return self.plane.start_scheduler(config, args, self._account("npugate-scheduler"))
 

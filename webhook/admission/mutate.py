@@ -24,6 +24,7 @@ def mutate(subject: Subject, editor: PodEditor) -> None:
         for request in subject.npus:
             amounts.settle_memory(subject, request, editor)
         _add_selectors(subject, editor)
+    if subject.placed_here or (subject.in_gang and subject.membership()):
         _set_scheduler_and_runtime(subject, editor)
     if subject.ours and not subject.states_hardware:
         hide_devices(subject, editor)

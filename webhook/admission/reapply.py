@@ -26,7 +26,7 @@ def restore(subject: Subject, stored: Pod, editor: PodEditor) -> None:
             _restore_amounts(container, before[container.name], originals.get(container.name, {}), editor)
     if subject.ours:
         hide_devices(subject, editor, only={name for name, each in before.items() if _is_blanked(each)})
-    if not subject.placed_here:
+    if not subject.placed_here and not subject.in_gang:
         return
     # The default ones too, in case the policy has changed since the pod was made.
     selectors = (*subject.settings.policy.node_selectors, *Policy().node_selectors)

@@ -97,7 +97,7 @@ def review_pod(
         subjects.append(Subject(pod, namespace, settings))
         job = Job(subjects)
         findings += _judge_pod(subjects[0], stage, editor)
-        if subjects[0].requests or subjects[0].foreign:
+        if subjects[0].is_judged:
             findings += run(_OF_JOBS, job)
     verdict = verdict_on(findings, settings.policy, namespace)
     verdict.patch = editor.patch if verdict.allowed else []
@@ -111,7 +111,7 @@ def is_opted_out(labels: Any) -> bool:
 
 def _may_name_devices(request: AdmissionRequest, settings: Settings) -> bool:
     """Most workloads do not, and are spared being read."""
-    names = ("huawei.com/", *settings.catalogue.resources, *settings.aliases.resources)
+    names = ("huawei.com/", "npugate.io/", *settings.catalogue.resources, *settings.aliases.resources)
     body = bytes(request.object).lower()
     return any(domain.encode() in body for domain in {name.partition("/")[0].lower() for name in names})
 
@@ -130,13 +130,19 @@ def _judge_pod(subject: Subject, stage: Stage, editor: PodEditor) -> list[Findin
     findings = []
     for request in subject.requests + subject.aliased:
         findings += run(_OF_REQUESTS, subject, request)
-    return findings + run(_OF_PODS, subject) if subject.requests or subject.foreign else findings
+    return findings + run(_OF_PODS, subject) if subject.is_judged else findings
 
 
 def _add_pods(verdict: Verdict, new_pods: list[tuple[Subject, int]], may_be_mutated: bool = False) -> None:
     for subject, count in new_pods:
-        if subject.placed_here and not subject.is_bare:
-            verdict.pods.append(Batch(subject.pod, count, default_mode_setting(subject, may_be_mutated)))
+        gang, pod_set = subject.membership(), subject.pod_set
+        if (subject.placed_here or gang) and not subject.is_bare:
+            batch = Batch(subject.pod, count, default_mode_setting(subject, may_be_mutated))
+            if gang and pod_set:
+                batch.gang = f"{gang.key} {() if keys.GANG in subject.annotations else pod_set.job}"
+                batch.per_gang = 0 if keys.GANG in subject.annotations else pod_set.size
+                batch.joins_running_gang = count < pod_set.size and pod_set.size - count >= gang.size
+            verdict.pods.append(batch)
         if count and subject.foreign:
             verdict.foreign += [name for container, name in subject.foreign if container.amount(name)]
 

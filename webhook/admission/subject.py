@@ -1,6 +1,7 @@
 """A pod under review, and the job that it runs in, read once for all the rules."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -14,13 +15,16 @@ from webhook.admission.workloads import (
     too_many_containers,
 )
 from webhook.model.catalogue import MIB, TEMPLATE, Dimension
+from webhook.model.demand import peak
+from webhook.model.errors import InputError
 from webhook.model.findings import Path
-from webhook.model.holding import peak
+from webhook.model.membership import Membership
 from webhook.model.policy import Settings
 from webhook.model.quantity import Amount
 from webhook.wire import keys
 from webhook.wire.demands import mode_of
-from webhook.wire.objects import NOTHING, Pod
+from webhook.wire.membership import may_be_member, read_membership
+from webhook.wire.objects import NOTHING, Pod, Resources
 from webhook.wire.requests import (
     Container,
     Request,
@@ -71,6 +75,12 @@ class Subject:
         # A pod that names another scheduler is that scheduler's to place.
         self.ours = scheduler in ADOPTED_SCHEDULERS or scheduler == settings.scheduler_name
         self.placed_here = self.ours and bool(self.requests)
+        self.schedules_gangs = self.ours and not settings.admission_only
+        self.in_gang = (
+            self.schedules_gangs
+            and may_be_member(pod.labels, pod.annotations)
+            and self._has_only_our_devices()
+        )
         self.mode = mode_of(pod.annotations, self.npus)
         # What mutation did, and could not do.
         self.changes: list[Change] = []
@@ -83,6 +93,12 @@ class Subject:
     @property
     def template_requests(self) -> list[Request]:
         return self.npus if self.mode in (TEMPLATE, None) and not self.is_bare else []
+
+    @property
+    def is_judged(self) -> bool:
+        return bool(self.requests or self.foreign or self.in_gang) or not self.annotations.keys().isdisjoint(
+            keys.FOR_GANGS[:3]
+        )
 
     @property
     def is_bare(self) -> bool:
@@ -105,6 +121,17 @@ class Subject:
 
     def locate(self, path: Path) -> Path:
         return self.pod_set.locate(path) if self.pod_set else path
+
+    def membership(self) -> Membership | None:
+        with suppress(InputError):  # A rule reports that.
+            return read_membership(self.pod) if self.in_gang else None
+        return None
+
+    def _has_only_our_devices(self) -> bool:
+        """A pod with another accelerator may need the scheduler that it has."""
+        blocks = (container.spec.resources or Resources() for container in self.containers)
+        others = any("gpu" in name for each in blocks for name in each.limits or NOTHING)
+        return bool(self.requests) or not (self.foreign or others)
 
     def _foreign_names(self) -> list[tuple[Container, str]]:
         """The device resources that are not in the catalogue."""
@@ -153,6 +180,13 @@ class Job:
                     for request in subject.aliased
                     if request.count == 1 and not subject.workload_may_state_hardware(request)
                 ]
+
+    def gangs(self) -> list[list[tuple[Subject, Membership]]]:
+        by_name: dict[str, list[tuple[Subject, Membership]]] = {}
+        for subject in self.subjects:
+            if subject.in_gang and (gang := subject.membership()):
+                by_name.setdefault(gang.key, []).append((subject, gang))
+        return list(by_name.values())
 
     def tasks(self) -> list[mindcluster.Task]:
         return [

@@ -23,6 +23,9 @@ class Batch(Struct):
     pod: Pod
     count: int
     mode_setting: str | None = None  # What its mode comes from, if that may be a default.
+    gang: str = ""  # Batches with the same one make their gangs together.
+    per_gang: int = 0  # How many of it each gang has. 0: all.
+    joins_running_gang: bool = False
 
 
 class Verdict(Struct):

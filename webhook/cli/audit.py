@@ -39,6 +39,9 @@ def run(arguments: argparse.Namespace) -> int:
         ]
         print_table(("FINDING", "NODE", "POD", "DETAIL"), rows)
     else:
-        nodes, pods = counted(len(ledger.nodes), "node"), counted(len(ledger.bound), "pod")
+        nodes, pods = (
+            counted(len(ledger.nodes), "node"),
+            counted(sum(bool(pod.grants or pod.unreadable) for pod in ledger.bound.values()), "pod"),
+        )
         print(f"No findings in {nodes} and {pods} with devices.")
     return int(bool(faults))

@@ -2,6 +2,8 @@
 
 import argparse
 
+from msgspec.structs import replace
+
 from webhook.admission.mutate import default_mode_setting
 from webhook.admission.subject import Subject
 from webhook.admission.verdict import Batch
@@ -14,7 +16,7 @@ from webhook.model.errors import InputError
 from webhook.model.text import counted, printable, quoted
 from webhook.report.explain import Explanation, NodeVerdict, Preemption, explain
 from webhook.report.snapshot import Snapshot
-from webhook.wire.objects import Metadata, Pod
+from webhook.wire.objects import Pod
 
 _STYLES = {"fits now": "green", "bound": "green", "must wait": "yellow", "never fits": "red", "denied": "red"}
 _MOST_LINES = 20
@@ -77,12 +79,16 @@ def _explain_files(
             explanations.append(Explanation(f"{result.namespace}/{result.manifest.name}", "denied", faults))
             continue
         for batch in result.verdict.pods:
-            pod = batch.pod
-            pod.metadata = Metadata(
-                result.manifest.name, uid="new", labels=pod.meta.labels, annotations=pod.meta.annotations
+            batch.pod.metadata = replace(
+                batch.pod.meta, name=result.manifest.name, namespace=result.namespace, uid="new"
             )
-            snapshot.resolve_priority(pod)
-            explanations.append(explain(simulation, batch, result.namespace, snapshot.taken))
+            snapshot.resolve_priority(batch.pod)
+        for batch in result.verdict.pods:
+            # A gang's members are judged together.
+            batches = (
+                [each for each in result.verdict.pods if each.gang == batch.gang] if batch.gang else [batch]
+            )
+            explanations.append(explain(simulation, batch, result.namespace, snapshot.taken, batches))
     if not explanations:
         raise InputError(f"{', '.join(files)}: no pod there asks npugate for a device; see npugate check")
     return explanations

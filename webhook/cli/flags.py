@@ -18,7 +18,17 @@ _SETTINGS = {
     "scheduler_name": "scheduler_name",
     "node_scheduler_policy": "node_policy",
     "gpu_scheduler_policy": "device_policy",
-    "preemption": "preemption",
+    **{
+        name: name
+        for name in (
+            "preemption",
+            "admission_only",
+            "reserve_after",
+            "reserve_for",
+            "gang_timeout",
+            "evict_partial_gangs",
+        )
+    },
 }
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h)"
@@ -45,6 +55,24 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--preemption", action="store_true", default=None, help="pods may displace those of lower priority"
+    )
+    group.add_argument(
+        "--admission-only",
+        action="store_true",
+        default=None,
+        help="the scheduler is not npugate's, and knows no gangs",
+    )
+    for flag, meaning in (
+        ("--reserve-after", "keep room for a request that has waited this long; 0 never does (default: 10m)"),
+        ("--reserve-for", "give that room up if it has not come free in this time (default: 2h)"),
+        ("--gang-timeout", "keep room this long for a gang's missing members (default: 2m)"),
+    ):
+        group.add_argument(flag, metavar="DURATION", type=duration, help=meaning)
+    group.add_argument(
+        "--evict-partial-gangs",
+        action="store_true",
+        default=None,
+        help="evict a gang that is still partial after that",
     )
 
 

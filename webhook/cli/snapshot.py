@@ -2,14 +2,18 @@
 
 import argparse
 import sys
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
 from webhook.cli.source import add_source_flags, read_cluster
+from webhook.model.errors import InputError
 from webhook.model.policy import Policy, Trusted
-from webhook.report.snapshot import Snapshot, is_device_pod, write_snapshot
+from webhook.report.snapshot import Snapshot, is_device_pod, is_reported_on, write_snapshot
 from webhook.wire import keys
+from webhook.wire.membership import read_membership
+from webhook.wire.objects import Pod
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +25,11 @@ def run(arguments: argparse.Namespace) -> int:
     holders = snapshot.lock_holders()
     pods, snapshot.pods = snapshot.pods, []
     for pod in pods:
-        if is_device_pod(pod, settings) or (pod.namespace, pod.name) in holders:
+        if (
+            is_device_pod(pod, settings)
+            or is_reported_on(pod, settings)
+            or (pod.namespace, pod.name) in holders
+        ):
             snapshot.pods.append(pod)
         else:
             snapshot.sum_up(pod, settings)
@@ -33,9 +41,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _hide_others(snapshot: Snapshot, namespace: str, policy: Policy) -> None:
     aliases = {}
+    gangs: dict[str, str] = {}
     for number, pod in enumerate(snapshot.pods):
         if pod.namespace != namespace:
             pod.spec.affinity = None
+            _hide_gang(pod, gangs)
             aliases[f"{pod.namespace},{pod.name}"] = f"hidden,pod-{number}"
             pod.metadata = replace(
                 pod.meta, namespace="hidden", name=f"pod-{number}", generate_name=None, owner_references=None
@@ -48,8 +58,27 @@ def _hide_others(snapshot: Snapshot, namespace: str, policy: Policy) -> None:
                 annotations[key] = f"{taken},{aliases.get(holder, 'hidden,gone')}"
     if "policy.yaml" in snapshot.installed:
         snapshot.installed["policy.yaml"] = _policy_for(namespace, policy)
+    snapshot.pod_groups = [group for group in snapshot.pod_groups if group.namespace == namespace]
     snapshot.quotas = [quota for quota in snapshot.quotas if quota.namespace == namespace]
     snapshot.namespaces = [found for found in snapshot.namespaces if found.name == namespace]
+
+
+def _hide_gang(pod: Pod, aliases: dict[str, str]) -> None:
+    """Its members stay one gang, under another name."""
+    annotations = dict(pod.annotations)
+    annotations.pop(keys.GANG, None)
+    with suppress(InputError):
+        if gang := read_membership(pod):
+            name = aliases.setdefault(gang.key, f"gang-{len(aliases)}")
+            annotations |= {keys.GANG: name, keys.GANG_SIZE: str(gang.size or 1)}
+    labels = {key: value for key, value in pod.labels.items() if key.startswith(("hami.io/", "npugate.io/"))}
+    pod.metadata = replace(
+        pod.meta,
+        annotations={
+            key: value for key, value in annotations.items() if not key.startswith("leaderworkerset")
+        },
+        labels=labels,
+    )
 
 
 def _policy_for(namespace: str, policy: Policy) -> str:

@@ -1,12 +1,14 @@
 """npugate top: every node's devices, and who holds them."""
 
 import argparse
+from collections.abc import Sequence
 from itertools import groupby
 
 from webhook.cli.source import add_source_flags, read_cluster
 from webhook.cli.terminal import paint, print_as_json, print_table
 from webhook.model.errors import InputError
 from webhook.model.text import counted, printable, quoted
+from webhook.report.gangs import GangView, KeptView, gang_views, kept_views
 from webhook.report.view import ChipView, ContainerView, DeviceView, NodeView, container_views, node_view
 
 _LEGEND = "# full   1-9 tenths booked   . free   x unhealthy   ! unhealthy and in use   [..] module"
@@ -31,8 +33,14 @@ def run(arguments: argparse.Namespace) -> int:
         for view in container_views(state)
         if arguments.namespace in (None, view.namespace)
     ]
+    gangs = [view for view in gang_views(ledger) if arguments.namespace in (None, view.namespace)]
+    kept = [
+        view
+        for view in kept_views(ledger)
+        if arguments.namespace in (None, view.namespace) and view.node in (arguments.nodes or [view.node])
+    ]
     if arguments.output == "json":
-        print_as_json({"nodes": nodes, "containers": containers})
+        print_as_json({"nodes": nodes, "containers": containers, "gangs": gangs, "kept": kept})
     elif not nodes and not containers:
         print("No node has registered a device of the catalogue. Are HAMi's device plugins running?")
     else:
@@ -42,12 +50,55 @@ def run(arguments: argparse.Namespace) -> int:
         if containers:
             print()
             print_containers(containers, nodes)
+        _print_gangs([view for view in gangs if view.state != "bound"])
+        _print_kept(kept, nodes)
     return 0
+
+
+def _print_gangs(gangs: list[GangView]) -> None:
+    rows = [
+        (
+            view.namespace,
+            view.name,
+            view.state,
+            f"{view.bound} of {view.size or '?'}",
+            str(view.waiting),
+            view.waiting_since or "-",
+        )
+        for view in gangs
+    ]
+    _print_section(("NAMESPACE", "GANG", "STATE", "BOUND", "WAITING", "SINCE"), rows)
+
+
+def _print_kept(kept: list[KeptView], nodes: list[NodeView]) -> None:
+    indexes = _indexes(nodes)
+    rows = [
+        (
+            view.node,
+            ",".join(indexes.get((view.node, each), each) for each in view.device_ids),
+            view.namespace,
+            view.pod or f"gang {view.gang}",
+            view.purpose,
+            view.until,
+        )
+        for view in kept
+    ]
+    _print_section(("NODE", "DEVICES", "NAMESPACE", "KEPT FOR", "PURPOSE", "UNTIL"), rows)
+
+
+def _print_section(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        print()
+        print_table(header, [[printable(cell) for cell in row] for row in rows])
+
+
+def _indexes(nodes: list[NodeView]) -> dict[tuple[str, str], str]:
+    return {(node.name, device.id): str(device.index) for node in nodes for device in node.devices}
 
 
 def print_containers(containers: list[ContainerView], nodes: list[NodeView]) -> None:
     """A device goes by its index where its node is given, else by its id."""
-    indexes = {(node.name, device.id): str(device.index) for node in nodes for device in node.devices}
+    indexes = _indexes(nodes)
     rows = [
         (
             view.node,

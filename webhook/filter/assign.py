@@ -7,9 +7,9 @@ from typing import Final, Literal
 
 from webhook.filter.checks import grant_on, needs, obstacle
 from webhook.filter.picking import Merit, Unit, pick, units, whole_modules
-from webhook.model.demand import Ask, ChipDemand, Demand
+from webhook.model.demand import Ask, ChipDemand, Demand, peak
 from webhook.model.device import Load
-from webhook.model.holding import Grant, peak
+from webhook.model.holding import Grant
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 # Past any of these the answer is undecided, so one odd pod cannot stall the scheduler.

@@ -41,6 +41,7 @@ class Placement(Struct, frozen=True, gc=False):
             priority=applicant.priority,
             created=applicant.created,
             requests=applicant.host.requests,
+            gang=applicant.gang,
         )
 
 
@@ -82,16 +83,24 @@ def refusal(
 
 def could_ever_fit(info: NodeInfo, demand: Demand, effort: Effort | None = None) -> bool:
     """Whether the node might take the pod if it were empty and well."""
-    inventories = {}
     for wanted in demand.chips:
         inventory = info.inventories.get(wanted.chip.name)
         if inventory is None or inventory.fault:
             return inventory is not None
-        devices = tuple(
-            [device if device.healthy else replace(device, healthy=True) for device in inventory.devices]
+    return fit(node_state(healed(info), ()), demand, effort) is not None
+
+
+def healed(info: NodeInfo) -> NodeInfo:
+    inventories = {
+        name: replace(
+            inventory,
+            devices=tuple(
+                [each if each.healthy else replace(each, healthy=True) for each in inventory.devices]
+            ),
         )
-        inventories[wanted.chip.name] = replace(inventory, devices=devices)
-    return fit(node_state(replace(info, inventories=inventories), ()), demand, effort) is not None
+        for name, inventory in info.inventories.items()
+    }
+    return replace(info, inventories=inventories)
 
 
 def node_shortfall(state: NodeState, wanted: ChipDemand, mode: str | None) -> Shortfall | None:

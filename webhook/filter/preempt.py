@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from webhook.filter.fit import fit
-from webhook.filter.group import Seat, place_group
+from webhook.filter.group import Seat, place_group, victims_of
 from webhook.filter.options import Options
 from webhook.filter.simulation import Simulation
-from webhook.filter.victims import Budget, Cost, Victims, VictimSearch, cost, stands_in_way, without
+from webhook.filter.victims import Budget, Cost, Victims, VictimSearch, cost, stands_in_way, within, without
 from webhook.model.device import NodeState
 from webhook.model.group import Group
 from webhook.model.holding import Holding
@@ -17,6 +17,7 @@ from webhook.model.holding import Holding
 _MOST_FITS = 600
 # A pod that is still there this long after its grace period is stuck, and no room to count on.
 _OVERDUE_SECONDS = 60
+_MOST_SPARED = 32
 
 
 def plan_preemption(
@@ -25,10 +26,14 @@ def plan_preemption(
     """Prefers the lowest highest priority, then the fewest pods, then the youngest."""
     if not may_preempt(simulation, group):
         return []
-    start = simulation.mark()
-    seats = place_group(simulation, group, _Evictions(group, now, budgets))
-    simulation.roll_back(start)
-    return seats if any(seat.victims for seat in seats) else []
+    start, plans = simulation.mark(), []
+    # A victim gang is dear for one member, but may be the cheapest way to seat several.
+    for shared in (False, True) if len(group.members) > 1 and simulation.ledger.gangs.all() else (False,):
+        seats = place_group(simulation, group, _Evictions(simulation, group, now, budgets, shared))
+        simulation.roll_back(start)
+        if victims_of(seats):
+            plans.append(_spared(simulation, group, seats) if len(seats) > 1 else seats)
+    return min(plans, key=lambda seats: cost(to_evict(seats)), default=[])
 
 
 def may_preempt(simulation: Simulation, group: Group) -> bool:
@@ -38,7 +43,23 @@ def may_preempt(simulation: Simulation, group: Group) -> bool:
 
 def to_evict(seats: Sequence[Seat]) -> list[Holding]:
     """A victim that is terminating already is only waited for."""
-    return [victim for seat in seats for victim in seat.victims if victim.ends_by is None]
+    return [victim for victim in victims_of(seats) if victim.ends_by is None]
+
+
+def _spared(simulation: Simulation, group: Group, seats: list[Seat]) -> list[Seat]:
+    """A later member's victims may have made an earlier one's needless."""
+    units: dict[str, list[Holding]] = {}
+    for victim in to_evict(seats):
+        units.setdefault(victim.gang.key if victim.gang else victim.uid, []).append(victim)
+    start = simulation.mark()
+    for unit in sorted(units.values(), key=cost, reverse=True)[:_MOST_SPARED]:
+        others = [victim for victim in victims_of(seats) if victim not in unit]
+        for victim in others:
+            simulation.remove(victim)
+        if others and (fewer := place_group(simulation, group)):
+            seats = [Seat(fewer[0].holding, others), *fewer[1:]]
+        simulation.roll_back(start)
+    return seats
 
 
 class _Prospect(Struct):
@@ -46,39 +67,60 @@ class _Prospect(Struct):
     state: NodeState
     search: VictimSearch
     leaving: Victims
+    evict: Victims | None = None  # Once it is known.
 
 
 class _Evictions:
-    def __init__(self, group: Group, now: float, budgets: Sequence[Budget]) -> None:
+    def __init__(
+        self, simulation: Simulation, group: Group, now: float, budgets: Sequence[Budget], shared: bool
+    ) -> None:
+        self._gangs = simulation.ledger.gangs
         self._priority = group.priority
+        self._own_gang = group.gang
         self._now = now
         self._budgets = budgets
+        self._shared = shared
         self._protected = {uid for budget in budgets if budget.allowed < 1 for uid in budget.pods}
+        self._known: dict[object, dict[str, tuple[NodeState, list[_Prospect]]]] = {}
 
     def cost(self, victims: Victims) -> Cost:
         return cost([victim for victim in victims if victim.ends_by is None])
 
-    def make_room(self, options: Options) -> Seat | None:
+    def make_room(self, options: Options, gone: Victims) -> Seat | None:
         if options.over_quota:
             return None
-        states = filter(None, map(options.simulation.state, options.nodes))
-        prospects = [found for state in states if (found := self._prospect(options, state))]
-        prospects.sort(key=lambda prospect: (prospect.least, prospect.state.info.name))
-        best: tuple[Cost, Seat] | None = None
+        taken = {victim.uid for victim in gone if victim.ends_by is None}
+        budgets = tuple(Budget(each.pods, each.allowed - len(each.pods & taken)) for each in self._budgets)
+        best: tuple[Cost, _Prospect] | None = None
         fits_tried = 0
-        for prospect in prospects:
+        for prospect in self._prospects(options, budgets):
             least = prospect.least
             if best and (least >= best[0] or (fits_tried >= _MOST_FITS and least[0] >= best[0][0])):
                 break
-            evict = prospect.search.cheapest(best[0] if best else None) if least[1] else ()
-            fits_tried += prospect.search.fits_tried
-            if evict is None or (best and cost(evict) >= best[0]):
-                continue
-            if seat := self._seat(options, prospect, evict):
-                best = cost(evict), seat
-        return best[1] if best else None
+            if prospect.evict is None:
+                before = prospect.search.fits_tried
+                prospect.evict = prospect.search.cheapest(best[0] if best else None) if least[1] else ()
+                fits_tried += prospect.search.fits_tried - before
+            if prospect.evict is not None and within(whole := self._whole(prospect.evict), budgets):
+                price = cost(prospect.evict if self._shared else whole)
+                if (best is None or price < best[0]) and self._is_within_quota(options, prospect):
+                    best = price, prospect
+        return self._seat(options, best[1]) if best else None
 
-    def _prospect(self, options: Options, state: NodeState) -> _Prospect | None:
+    def _prospects(self, options: Options, budgets: tuple[Budget, ...]) -> list[_Prospect]:
+        """The most promising first. Members that are alike share them, while their nodes stay the same."""
+        known = self._known.setdefault(
+            (options.applicant.demand, options.applicant.host.requests, budgets), {}
+        )
+        prospects = []
+        for node in options.nodes:
+            if state := options.simulation.state(node):
+                if node not in known or known[node][0] is not state:
+                    known[node] = state, self._on_node(options, state, budgets)
+                prospects += known[node][1]
+        return sorted(prospects, key=lambda prospect: (prospect.least, prospect.state.info.name))
+
+    def _on_node(self, options: Options, state: NodeState, budgets: Sequence[Budget]) -> list[_Prospect]:
         demand = options.applicant.demand
         lower = [
             pod
@@ -86,18 +128,40 @@ class _Evictions:
             if pod.priority < self._priority and pod.bound and stands_in_way(pod, demand)
         ]
         if not lower or not options.ever_fits(state.info):
-            return None
+            return []
         leaving = [
             pod for pod in lower if pod.ends_by is not None and self._now < pod.ends_by + _OVERDUE_SECONDS
         ]
-        candidates = [pod for pod in lower if pod.ends_by is None and pod.uid not in self._protected]
-        search = VictimSearch(options, state, candidates, self._budgets, leaving)
-        least = cost(()) if leaving and search.suffices(()) else search.least_cost()
-        return _Prospect(least, state, search, leaving) if least else None
+        staying = [pod for pod in lower if pod.ends_by is None and pod.uid not in self._protected]
+        lone = [pod for pod in staying if not pod.gang]
+        in_gangs = [pod for pod in staying if pod.gang and self._may_take_gang_of(pod)]
+        prospects = []
+        for candidates in (lone, lone + in_gangs) if in_gangs else (lone,):
+            search = VictimSearch(options, state, candidates, budgets, leaving)
+            if least := cost(()) if leaving and search.suffices(()) else search.least_cost():
+                prospects.append(_Prospect(least, state, search, leaving))
+        return prospects
 
-    def _seat(self, options: Options, prospect: _Prospect, evict: Victims) -> Seat | None:
-        state, leaving = prospect.state, prospect.leaving
-        victims = (*evict, *(VictimSearch(options, state, (), (), evict).spare(leaving) if leaving else ()))
+    def _may_take_gang_of(self, pod: Holding) -> bool:
+        is_own = pod.gang is not None and pod.gang.key == self._own_gang
+        return not is_own and all(
+            each.priority < self._priority and each.uid not in self._protected for each in self._whole([pod])
+        )
+
+    def _whole(self, victims: Victims) -> Victims:
+        """A gang is of no use without one of its members, so all of it goes."""
+        gangs = filter(
+            None, (self._gangs.get(key) for key in sorted({pod.gang.key for pod in victims if pod.gang}))
+        )
+        return [pod for pod in victims if not pod.gang] + [pod for gang in gangs for pod in gang.bound]
+
+    def _is_within_quota(self, options: Options, prospect: _Prospect) -> bool:
+        return not options.allowance.limits or self._seat(options, prospect) is not None
+
+    def _seat(self, options: Options, prospect: _Prospect) -> Seat | None:
+        state, leaving, evict = prospect.state, prospect.leaving, self._whole(prospect.evict or ())
+        here = [victim for victim in evict if victim.node == state.info.name]
+        victims = (*evict, *(VictimSearch(options, state, (), (), here).spare(leaving) if leaving else ()))
         placement = fit(without(state, victims), options.applicant.demand)
         holding = placement.holding(options.applicant) if placement else None
         return (

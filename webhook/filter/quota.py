@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from webhook.filter.simulation import Simulation
-from webhook.model.demand import Demand
-from webhook.model.holding import Holding, peak, quota_charges
+from webhook.model.demand import Demand, peak
+from webhook.model.holding import Holding, quota_charges
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 

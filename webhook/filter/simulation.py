@@ -35,15 +35,30 @@ class Simulation:
 
     def as_seen_by(self, group: Group) -> "Simulation":
         """Takes out the group's own bookings, whose nodes it then prefers, and those that yield to it."""
-        bookings, priority = self.ledger.bookings, group.priority
+        bookings = self.ledger.bookings
         for member in group.members:
             if own := bookings.active.get(member.applicant.uid):
                 self.remove(own.holding)
                 member.preferred = own.holding.node
-        for booking in bookings.kept.values():
-            if booking.yields_to(priority):
-                self.remove(booking.holding)
+        if group.gang:
+            self._take_seats(group)
+        if bookings.kept:
+            priority, since = group.priority, group.since
+            for booking in bookings.kept.values():
+                if booking.yields_to(priority, since):
+                    self.remove(booking.holding)
         return self
+
+    def _take_seats(self, group: Group) -> None:
+        """A replacement prefers the seat of its rank."""
+        seats = self.ledger.gangs.seats(group.gang)
+        for seat in seats:
+            self.remove(seat)
+        for member in group.members:
+            gang = member.applicant.gang
+            if seats and gang and member.applicant.demand.chips and member.preferred is None:
+                seats.sort(key=lambda seat: seat.gang is None or seat.gang.rank != gang.rank)
+                member.preferred = seats.pop(0).node
 
     def place(self, holding: Holding) -> None:
         node = self._node(holding.node)

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from webhook.filter.fit import fit
 from webhook.filter.options import Options
-from webhook.model.demand import Demand
+from webhook.model.demand import Demand, peak
 from webhook.model.device import NodeState, node_state
-from webhook.model.holding import Holding, peak
+from webhook.model.holding import Holding
 
 # Every set of up to eight pods. Past this a greedy answer stands: sufficient and with none to spare.
 MOST_SETS_TRIED = 256
@@ -64,7 +64,7 @@ class VictimSearch:
         self._gone = gone
         self._candidates = sorted(candidates, key=lambda pod: (-pod.created, pod.uid))
         self._memory = {pod.uid: sum([use.memory for use in pod.uses]) for pod in candidates}
-        self._lacking = _lacking_memory(state, demand)
+        self._lacking = lacking_memory(state, demand)
 
     def least_cost(self) -> Cost | None:
         """No set costs less, going by memory alone. None if no set can be enough."""
@@ -187,7 +187,7 @@ def without(state: NodeState, pods: Victims) -> NodeState:
     return node_state(state.info, [holding for holding in state.holdings if holding.uid not in gone])
 
 
-def _lacking_memory(state: NodeState, demand: Demand) -> int:
+def lacking_memory(state: NodeState, demand: Demand) -> int:
     lacking = 0
     for wanted in demand.chips:
         loads = state.loads.get(wanted.chip.name) or []

@@ -7,12 +7,13 @@ from typing import TypeVar
 
 from webhook.kube.api import Api, ApiError, connect, resource_path
 from webhook.kube.installed import read_installed
+from webhook.kube.mirror import POD_GROUPS
 from webhook.kube.watch import pages
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
-from webhook.report.snapshot import Snapshot, is_device_pod
+from webhook.report.snapshot import Snapshot, is_reported_on
 from webhook.wire import keys
-from webhook.wire.objects import Node, Object, Pod, PriorityClass, ResourceQuota
+from webhook.wire.objects import Node, Object, Pod, PodGroup, PriorityClass, ResourceQuota
 
 T = TypeVar("T", bound=Object)
 Progress = Callable[[str, int], None]  # What is being read, and how many so far.
@@ -66,7 +67,7 @@ async def _collect(api: Api, settings: Settings, progress: Progress, also_pod: s
 
     def keep(pod: Pod) -> bool:
         named = pod.name == also_pod or (pod.namespace, pod.name) in holders
-        if named or (not pod.finished and is_device_pod(pod, settings)):
+        if named or is_reported_on(pod, settings):
             return True
         snapshot.sum_up(pod, settings)
         return False
@@ -78,6 +79,8 @@ async def _collect(api: Api, settings: Settings, progress: Progress, also_pod: s
         snapshot.namespaces = await read(
             "namespaces", Object, lambda namespace: keys.OPT_OUT in namespace.labels
         )
+    with suppress(ApiError):
+        snapshot.pod_groups = await read("podgroups", PodGroup, group=POD_GROUPS)
     with suppress(ApiError):
         snapshot.priority_classes = await read(
             "priorityclasses", PriorityClass, group="apis/scheduling.k8s.io/v1"

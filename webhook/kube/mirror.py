@@ -13,10 +13,12 @@ from webhook.kube.api import Api, Query, resource_path
 from webhook.kube.watch import Sink, Watch, pages
 from webhook.model.policy import Settings
 from webhook.state.ledger import Ledger
-from webhook.wire.objects import Node, Pod, ResourceQuota
+from webhook.wire import keys
+from webhook.wire.objects import Node, Pod, PodGroup, ResourceQuota
 
 Clock = Callable[[], float]  # Unix seconds.
 
+POD_GROUPS = "apis/scheduling.x-k8s.io/v1alpha1"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 # How long a healthy watch may take to echo a write before the API server is asked directly.
@@ -47,16 +49,32 @@ class Mirror:
             lambda _: ledger.quotas.names(),
         )
         self._pods = Watch(api, "pods", pods, self._wake_waiters, query={"fieldSelector": UNFINISHED})
+        gangs = ledger.gangs
+        pod_groups = Sink(
+            PodGroup,
+            lambda group: (group.namespace, group.name),
+            lambda group: gangs.observe_pod_group((group.namespace, group.name), group.size),
+            lambda name: gangs.observe_pod_group(name, None),
+            lambda _: gangs.pod_groups,
+        )
+        self._pod_groups = Watch(api, "podgroups", pod_groups, self._wake_waiters, POD_GROUPS, optional=True)
         self.watches = (
             Watch(api, "nodes", nodes, self._wake_waiters),
             self._pods,
             Watch(api, "resourcequotas", quotas, self._wake_waiters),
+            self._pod_groups,
         )
+        # The watch of pods cannot tell a member that has done its work from one that was lost.
+        successes = Sink(
+            Pod, lambda pod: pod.uid, ledger.observe_success, gangs.forget_success, lambda _: gangs.successes
+        )
+        done = {"fieldSelector": "status.phase=Succeeded", "labelSelector": keys.PLANNED_AT}
+        self._successes = Watch(api, "pods", successes, self._wake_waiters, query=done)
 
     @property
     def unsynced(self) -> str | None:
         """Why the ledger cannot be used yet."""
-        for watch in self.watches:
+        for watch in (*self.watches, self._successes):
             if not watch.synced:
                 return f"still reading the cluster's {watch.plural}" + (
                     f": {watch.problem}" if watch.problem else ""
@@ -68,6 +86,10 @@ class Mirror:
         return all(watch.current for watch in self.watches)
 
     @property
+    def has_pod_groups(self) -> bool:
+        return self._pod_groups.served
+
+    @property
     def pods_version(self) -> int:
         return self._pods.version
 
@@ -77,7 +99,7 @@ class Mirror:
     async def run(self) -> None:
         self.ledger.bookings.advance(self.now())
         async with asyncio.TaskGroup() as tasks:
-            for watch in self.watches:
+            for watch in (*self.watches, self._successes):
                 tasks.create_task(watch.run())
             await self.until(lambda: self.unsynced is None)
             # The collector would walk the whole ledger, in the middle of a request, to free nothing.

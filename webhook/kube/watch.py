@@ -107,7 +107,11 @@ class Watch(Generic[T]):
         progressed: Callable[[], None],
         group: str = "api/v1",
         query: Query | None = None,
+        optional: bool = False,
     ) -> None:
+        """An `optional` resource counts as empty while the cluster lacks it, or we may not read it."""
+        self.served = False
+        self._optional = optional
         self.plural = plural
         self.version = 0
         self.synced = False
@@ -128,7 +132,11 @@ class Watch(Generic[T]):
 
     @property
     def current(self) -> bool:
-        return self._listed and self.problem is None and self.lag < WATCH_SECONDS + 2
+        return (
+            (self._listed or (self._optional and not self.served))
+            and self.problem is None
+            and self.lag < WATCH_SECONDS + 2
+        )
 
     async def run(self) -> None:
         backoff = 0.05
@@ -139,6 +147,9 @@ class Watch(Generic[T]):
                     await self._list()
                 await self._follow()
             except ApiError as error:
+                if self._optional and error.status in (403, 404):
+                    await self._do_without()
+                    continue
                 # 410: our version is too old. 504: too new for this API server's cache.
                 if error.status in (410, 504):
                     self._listed = False
@@ -151,6 +162,13 @@ class Watch(Generic[T]):
                 await asyncio.sleep(backoff * random.uniform(0.5, 1))
                 backoff = min(2 * backoff, _LONGEST_BACKOFF)
 
+    async def _do_without(self) -> None:
+        for identity in list(self._sink.known(self.version)):
+            self._sink.forget(identity)
+        self.synced, self.served, self._listed = True, False, False
+        self._hear()
+        await asyncio.sleep(_LONGEST_BACKOFF)
+
     async def _list(self) -> None:
         seen = set()
         async for page in pages(self._api, self._path, self._sink.kind, self._query):
@@ -162,7 +180,7 @@ class Watch(Generic[T]):
         self.version = page.version
         for identity in set(self._sink.known(page.version)) - seen:
             self._sink.forget(identity)
-        self._listed = self.synced = True
+        self._listed = self.synced = self.served = True
         self._hear()
 
     async def _follow(self) -> None:

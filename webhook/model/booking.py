@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from webhook.model.holding import Holding
 
-# The firmest first: between filter and bind, and while the pod's victims end.
-Purpose = Literal["binding", "preempting"]
+# The firmest first: between filter and bind; while the pod's victims end; for a gang's member that is yet
+# to be made; and for a request that has waited long, while the pods on its devices end by themselves.
+Purpose = Literal["binding", "preempting", "seat", "turn"]
 
 
 class Booking(Struct, frozen=True):
@@ -15,6 +16,9 @@ class Booking(Struct, frozen=True):
     purpose: Purpose
     until: float
     victims: tuple[str, ...] = ()  # UIDs.
+    since: float = 0  # When a turn's owner began to wait.
 
-    def yields_to(self, priority: int) -> bool:
+    def yields_to(self, priority: int, since: float) -> bool:
+        if self.purpose == "turn" and priority == self.holding.priority:
+            return since < self.since
         return self.purpose != "binding" and priority > self.holding.priority

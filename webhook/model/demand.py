@@ -1,13 +1,30 @@
 """What a pod wants. Two pods with equal demands get equal answers, so a demand is a cache key."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
 from webhook.model.catalogue import MIB, Chip
 from webhook.model.host import HostNeeds
+from webhook.model.membership import Membership
 
 Kind = Literal["init", "sidecar", "app"]
+Number = TypeVar("Number", int, float)
+
+
+def peak(amounts: Iterable[tuple[Kind, Number]]) -> Number:
+    """The most that containers, given in pod order, need at one time."""
+    sidecars: Number = 0
+    apps = during_init = sidecars
+    for kind, amount in amounts:
+        if kind == "init":
+            during_init = max(during_init, sidecars + amount)
+        elif kind == "sidecar":
+            sidecars += amount
+        else:
+            apps += amount
+    return max(during_init, sidecars + apps)
 
 
 class Ask(Struct, frozen=True):
@@ -56,6 +73,11 @@ class Demand(Struct, frozen=True, cache_hash=True):
     preference: Preference = Preference()
 
     @property
+    def devices(self) -> int:
+        """The most that it holds at one time."""
+        return sum(peak((ask.kind, ask.count) for ask in wanted.asks) for wanted in self.chips)
+
+    @property
     def size(self) -> tuple[int, int]:
         """Its devices and their memory, to tell large from small."""
         asks = [ask for wanted in self.chips for ask in wanted.asks]
@@ -75,6 +97,7 @@ class Applicant(Struct, frozen=True):
     host: HostNeeds = HostNeeds()
     created: float = 0.0
     scheduler: str = ""
+    gang: Membership | None = None
 
     @property
     def label(self) -> str:

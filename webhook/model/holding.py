@@ -1,15 +1,13 @@
-"""What a pod holds. The arithmetic of init and sidecar containers is here and nowhere else."""
+"""What a pod holds."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from msgspec import Struct
 
 from webhook.model.catalogue import Catalogue
-from webhook.model.demand import Kind
+from webhook.model.demand import Kind, peak
 from webhook.model.host import Requests
-
-Number = TypeVar("Number", int, float)
+from webhook.model.membership import Membership
 
 
 class Grant(Struct, frozen=True, gc=False):
@@ -60,24 +58,12 @@ class Holding(Struct, frozen=True, gc=False):
     unreadable: tuple[tuple[str, str], ...] = ()  # Each chip whose grant cannot be read, and why.
     requests: Requests = ()
     owner: str = ""  # Its controller, as Kind/name.
+    gang: Membership | None = None
+    bound_at: float = 0.0  # Known only for a gang's member that npugate bound.
 
     @property
     def label(self) -> str:
         return f"{self.namespace}/{self.name}"
-
-
-def peak(amounts: Iterable[tuple[Kind, Number]]) -> Number:
-    """The most that containers, given in pod order, need at one time."""
-    sidecars: Number = 0
-    apps = during_init = sidecars
-    for kind, amount in amounts:
-        if kind == "init":
-            during_init = max(during_init, sidecars + amount)
-        elif kind == "sidecar":
-            sidecars += amount
-        else:
-            apps += amount
-    return max(during_init, sidecars + apps)
 
 
 def use_of(grants: Sequence[Grant]) -> Use:

@@ -11,6 +11,7 @@ Requests = tuple[tuple[str, int], ...]
 ONE = 1000
 # Starts the name of a request for something that each node has one of, such as a port.
 SOLE = "sole "
+GATES = "scheduling gates"
 
 
 class _Value(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -83,6 +84,10 @@ class HostNeeds(_Value, frozen=True, cache_hash=True):
     affinity: tuple[NodeTerm, ...] | None = None
     tolerations: tuple[Toleration, ...] = ()
     unjudged: tuple[str, ...] = ()  # In words, what else kube-scheduler checks for it.
+
+    @property
+    def is_gated(self) -> bool:
+        return GATES in self.unjudged
 
     def lacking_labels(self, labels: Mapping[str, str]) -> list[str]:
         return [f"{key}={value}" for key, value in self.selector if labels.get(key) != value]

@@ -55,6 +55,7 @@ class Policy(_Section, frozen=True):
         NodeSelector({"ascend": "on"}, vendors=("ascend",)),
         NodeSelector({SOFT_NODE: "true"}, vendors=("ascend",), modes=(HAMI_CORE,)),
     )
+    super_pod_label: str = "huawei.com/topotree.superpodid"
     rules: dict[str, Action] = {}
     namespaces: dict[str, NamespacePolicy] = {}
     trusted: Trusted = field(default_factory=Trusted)
@@ -83,3 +84,9 @@ class Settings(Struct, frozen=True):
     node_policy: str = "binpack"
     device_policy: str = "spread"
     preemption: bool = False
+    admission_only: bool = False  # Pods go to a scheduler that knows nothing of npugate's gangs.
+    # In seconds.
+    reserve_after: float = 600
+    reserve_for: float = 7200
+    gang_timeout: float = 120
+    evict_partial_gangs: bool = False

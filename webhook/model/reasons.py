@@ -22,6 +22,7 @@ class Reason(StrEnum):
     CORES_EXHAUSTED = "CardComputeUnitsExhausted"
     TOO_FEW_FIT = "AllocatedCardsInsufficientRequest"
     HOST = "NodeInsufficientResource"
+    GANG = "GangWaiting"
     UNDECIDED = "SearchCutShort"
 
 

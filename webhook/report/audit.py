@@ -13,7 +13,7 @@ from webhook.model.errors import InputError
 from webhook.model.holding import Holding
 from webhook.model.text import quoted
 from webhook.model.vendor import Vendor
-from webhook.report.snapshot import Snapshot
+from webhook.report.snapshot import Snapshot, is_device_pod
 from webhook.state.ledger import Ledger
 from webhook.wire import keys
 from webhook.wire.lock import NodeLock, needs_lock
@@ -38,7 +38,7 @@ def audit(snapshot: Snapshot, ledger: Ledger, lock_timeout: float) -> list[Fault
     faults: list[Fault] = []
     registered = {each.chip.vendor for node in ledger.nodes.values() for each in node.inventories.values()}
     for pod in pods.values():
-        if _is_for_stock_plugin(pod, registered, ledger):
+        if not is_device_pod(pod, ledger.settings) or _is_for_stock_plugin(pod, registered, ledger):
             continue
         exempt = pod.namespace in opted_out or is_opted_out(pod.labels)
         if why := (None if exempt else _missed_admission(pod, ledger)) or _lacks_grant(pod, ledger):
@@ -49,6 +49,7 @@ def audit(snapshot: Snapshot, ledger: Ledger, lock_timeout: float) -> list[Fault
         faults += _overbooked(state)
         for holding in state.holdings:
             faults += _grant_faults(holding, state)
+    faults += _gang_faults(ledger, snapshot.taken)
     for node, lock in ledger.locks.items():
         if why := _staleness(
             lock,
@@ -119,6 +120,17 @@ def _lacks_grant(pod: Pod, ledger: Ledger) -> str | None:
                 f"it asks for {chip.count_resource} but has no grant, so nothing counts it; create it again"
             )
     return None
+
+
+def _gang_faults(ledger: Ledger, now: float) -> Iterator[Fault]:
+    for gang in ledger.gangs.all():
+        since = gang.partial_since()
+        if gang.is_ours and since is not None and now >= since + ledger.settings.gang_timeout:
+            message = (
+                f"gang {gang.name} has {len(gang.bound)} of {gang.size} members bound; "
+                "make room for the rest, or delete its pods"
+            )
+            yield Fault("partial-gang", None, gang.namespace, (gang.waiting or gang.bound)[0].name, message)
 
 
 def _inventory_faults(state: NodeState) -> Iterator[Fault]:

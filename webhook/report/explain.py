@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.admission.verdict import Batch, Verdict
+from webhook.filter.gangs import group_for
 from webhook.filter.options import Options
 from webhook.filter.preempt import plan_preemption, to_evict
 from webhook.filter.simulation import Simulation
@@ -16,11 +17,12 @@ from webhook.model.holding import Holding
 from webhook.model.host import CORDON, HostNeeds
 from webhook.model.reasons import Reason, Refusal
 from webhook.report.forecast import IN_A_COMMAND, forecast, misspelt_resources
-from webhook.report.shortage import Outlook, eligible_nodes
+from webhook.report.shortage import Outlook
 from webhook.report.view import ContainerView, container_views
 from webhook.report.wording import closeness, describe, taint_text
 from webhook.wire.demands import read_applicant
 from webhook.wire.keys import PREEMPTING
+from webhook.wire.times import write_time
 
 # Searching for pods to end is the slow part, so only the closest nodes get it.
 _MOST_NODES_SEARCHED = 50
@@ -50,7 +52,10 @@ class Explanation(Struct):
     containers: list[ContainerView] = []  # What it holds, once bound.
 
 
-def explain(simulation: Simulation, batch: Batch, namespace: str, now: float) -> Explanation:
+def explain(
+    simulation: Simulation, batch: Batch, namespace: str, now: float, together: list[Batch] | None = None
+) -> Explanation:
+    """`together` is all the new pods of its gang, where it has one."""
     ledger, pod = simulation.ledger, batch.pod
     label = f"{namespace}/{pod.name}"
     if pod.finished:
@@ -65,7 +70,11 @@ def explain(simulation: Simulation, batch: Batch, namespace: str, now: float) ->
     if misspelt := misspelt_resources(pod, namespace, ledger.settings):
         return Explanation(label, "not judged", misspelt[0])
     outcome = forecast(
-        simulation, Verdict(pods=[replace(batch, count=batch.count or 1)]), namespace, now, IN_A_COMMAND
+        simulation,
+        Verdict(pods=[replace(each, count=each.count or 1) for each in together or [batch]]),
+        namespace,
+        now,
+        IN_A_COMMAND,
     )
     if applicant is None or outcome is None:
         return Explanation(label, "no device", "it asks for no device in the catalogue")
@@ -74,11 +83,20 @@ def explain(simulation: Simulation, batch: Batch, namespace: str, now: float) ->
         summary += (
             f". But its scheduler is {scheduler}, so {ledger.settings.scheduler_name} will not place it"
         )
-    group = alone(replace(applicant, namespace=namespace), eligible_nodes(applicant.host, ledger))
+    group = alone(replace(applicant, namespace=namespace), ledger.nodes_for(applicant.host))
     start = simulation.mark()
     verdicts = _node_verdicts(Options(simulation.as_seen_by(group), group.members[0]))
-    preemption = _preemption(simulation, group, now)
     simulation.roll_back(start)
+    if gang := applicant.gang and ledger.gangs.get(applicant.gang.key):
+        whole = group_for(gang, applicant, ledger, lambda member: ledger.nodes_for(member.host))
+        preemption = (
+            _preemption(simulation.as_seen_by(whole), whole, now) if isinstance(whole, Group) else None
+        )
+    else:
+        preemption = None if applicant.gang else _preemption(simulation.as_seen_by(group), group, now)
+    simulation.roll_back(start)
+    if (kept := ledger.bookings.kept.get(applicant.uid)) and kept.purpose == "turn":
+        summary += f". Room on {kept.holding.node} is kept for it until {write_time(kept.until)}"
     return Explanation(label, outcome.outlook, summary, verdicts, preemption)
 
 

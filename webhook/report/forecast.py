@@ -2,19 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.admission.rules import unknown_resource
 from webhook.admission.subject import Subject
 from webhook.admission.verdict import Batch, Verdict
-from webhook.filter.group import place_group
 from webhook.filter.simulation import Simulation
 from webhook.model.errors import InputError
-from webhook.model.group import Group, Member
+from webhook.model.group import Member
 from webhook.model.policy import Settings
 from webhook.model.text import printable, shortened
-from webhook.report.shortage import Forecast, eligible_nodes, request_quota_shortage, shortage
+from webhook.report.shortage import Forecast, request_quota_shortage
+from webhook.report.trial import Trial, Wanted
 from webhook.state.ledger import Ledger
 from webhook.wire.demands import read_applicant
 from webhook.wire.objects import Pod
@@ -23,12 +22,6 @@ from webhook.wire.requests import looks_like_npu
 # How many pods are tried. Trials cost an admission request time, and a command only its own.
 IN_A_REVIEW, IN_A_COMMAND = 2000, 50_000
 _MOST_TEMPLATES = 16
-
-
-class _Wanted(Struct):
-    batch: Batch
-    member: Member
-    count: int  # Those that the API server will let be created.
 
 
 def forecast(
@@ -52,11 +45,11 @@ def forecast(
         else []
     )
     stalled = bool(rollout and rollout.needs_surge and (old or rollout.certain))
-    stalled = stalled and not _Trial(simulation, now, 1).run(wanted)[0]
+    stalled = stalled and not Trial(simulation, now, 1).run(wanted)[0]
     for pod in old:
         simulation.remove(pod)
     over_quota = None if old else _within_request_quotas(wanted, namespace, ledger)
-    placed, shortages = _Trial(simulation, now, most).run(wanted)
+    placed, shortages = Trial(simulation, now, most).run(wanted)
     caveats = "" if shortages else _caveats(simulation, wanted, now, most)
     simulation.roll_back(start)
     shortages += filter(None, [over_quota])
@@ -95,16 +88,17 @@ def _unoffered(names: Iterable[str], ledger: Ledger) -> Forecast | None:
     return None
 
 
-def _wanted(batches: Sequence[Batch], namespace: str, ledger: Ledger) -> list[_Wanted]:
+def _wanted(batches: Sequence[Batch], namespace: str, ledger: Ledger) -> list[Wanted]:
     wanted = []
     for batch in batches[: _MOST_TEMPLATES + 1]:
+        batch.pod.metadata = replace(batch.pod.meta, namespace=namespace)
         if batch.count and (applicant := read_applicant(batch.pod, ledger.settings)):
-            member = Member(replace(applicant, namespace=namespace), eligible_nodes(applicant.host, ledger))
-            wanted.append(_Wanted(batch, member, batch.count))
+            member = Member(applicant, ledger.nodes_for(applicant.host))
+            wanted.append(Wanted(batch, member, batch.count))
     return wanted if len(batches) <= _MOST_TEMPLATES else []
 
 
-def _within_request_quotas(wanted: list[_Wanted], namespace: str, ledger: Ledger) -> Forecast | None:
+def _within_request_quotas(wanted: list[Wanted], namespace: str, ledger: Ledger) -> Forecast | None:
     quotas, refused = ledger.quotas.on_requests(namespace), None
     for each in wanted:
         if each.member.applicant.uid not in ledger.waiting:  # One that exists has been let through.
@@ -113,40 +107,18 @@ def _within_request_quotas(wanted: list[_Wanted], namespace: str, ledger: Ledger
     return refused
 
 
-def _caveats(simulation: Simulation, wanted: list[_Wanted], now: float, most: int) -> str:
+def _caveats(simulation: Simulation, wanted: list[Wanted], now: float, most: int) -> str:
     unjudged = [word for each in wanted for word in each.member.applicant.host.unjudged]
     unjudged += simulation.ledger.unknown
     text = f"; not judged: {', '.join(dict.fromkeys(unjudged))}" if unjudged else ""
+    if gangs := [each.member.applicant.gang for each in wanted if each.member.applicant.gang]:
+        size = max(each.size for each in gangs)
+        return (
+            f", and so does their gang of {size}" if size else ", but their gang's size is not known"
+        ) + text
     # Controllers create unlike pods in any order, and kube-scheduler places them one at a time.
     smallest_first = sorted(wanted, key=lambda each: each.member.applicant.demand.size)
     for order in (smallest_first, wanted[::-1]) if len(wanted) > 1 else ():
-        if order != wanted and _Trial(simulation, now, most).run(order)[1]:
+        if order != wanted and Trial(simulation, now, most).run(order)[1]:
             return f", but only if they are created in the order written{text}"
     return text
-
-
-class _Trial:
-    """Places pods one after another, as the scheduler would, and then takes them out again."""
-
-    def __init__(self, simulation: Simulation, now: float, most: int) -> None:
-        self._simulation = simulation
-        self._now = now
-        self._most = most
-        self._placed = 0
-
-    def run(self, wanted: list[_Wanted]) -> tuple[int, list[Forecast]]:
-        simulation, start = self._simulation, self._simulation.mark()
-        simulation.as_seen_by(Group([each.member for each in wanted]))
-        shortages = [short for each in wanted if (short := self._place(each))]
-        simulation.roll_back(start)
-        return self._placed, shortages
-
-    def _place(self, wanted: _Wanted) -> Forecast | None:
-        for _ in range(min(wanted.count, self._most - self._placed)):
-            applicant = replace(wanted.member.applicant, uid=f"trial {self._placed}")
-            group = Group([replace(wanted.member, applicant=applicant)])
-            if not place_group(self._simulation, group):
-                preempts = self._simulation.ledger.settings.preemption and not self._placed
-                return shortage(self._simulation, group, wanted.batch, self._now if preempts else None)
-            self._placed += 1
-        return None

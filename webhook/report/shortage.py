@@ -8,18 +8,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.admission.verdict import Batch
-from webhook.filter.fit import could_ever_fit, refusal
+from webhook.filter.fit import could_ever_fit, healed, refusal
+from webhook.filter.group import place_group
 from webhook.filter.options import Options
 from webhook.filter.preempt import plan_preemption, to_evict
+from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
-from webhook.model.demand import Kind
+from webhook.model.demand import Kind, peak
 from webhook.model.device import NodeInfo, node_state
 from webhook.model.group import Group
-from webhook.model.holding import peak
 from webhook.model.host import CORDON, HostNeeds
 from webhook.model.policy import SOFT_NODE, Settings
 from webhook.model.reasons import Reason, Refusal
 from webhook.model.text import counted, printable, shortened
+from webhook.report.gangs import gang_shortage
 from webhook.report.wording import closeness, describe, taint_text
 from webhook.state.ledger import Ledger
 from webhook.wire import keys
@@ -36,10 +38,6 @@ class Forecast(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.outlook}: {self.detail}"
-
-
-def eligible_nodes(needs: HostNeeds, ledger: Ledger) -> frozenset[str]:
-    return frozenset(name for name, node in ledger.nodes.items() if node.admits(needs))
 
 
 def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: float | None) -> Forecast:
@@ -64,6 +62,37 @@ def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: 
         return Forecast("must wait", f"it would preempt {counted(len(victims), 'pod')} of lower priority")
     closest = max(refusals, key=lambda why: (closeness(why), why.text))
     return Forecast("must wait", f"on the closest node, {words(closest)}")
+
+
+def shortage_of_gang(
+    simulation: Simulation, group: Group, batch: Batch, preempting_at: float | None
+) -> Forecast:
+    kinds = {(each.applicant.demand, each.applicant.host): each for each in group.members}
+    for member in kinds.values():
+        if Options(simulation, member).best() is None:
+            of_member = shortage(simulation, Group([member]), batch, None)
+            if of_member.outlook == "never fits":
+                return of_member
+    empty = Simulation(Rankings(_emptied(simulation.ledger)), simulation.effort)
+    members = [replace(each, offered=empty.ledger.nodes_for(each.applicant.host)) for each in group.members]
+    if not place_group(empty, anywhere := replace(group, members=members)):
+        return Forecast("never fits", f"even on an empty cluster, its gang {gang_shortage(empty, anywhere)}")
+    if preempting_at and (victims := to_evict(plan_preemption(simulation, group, preempting_at))):
+        return Forecast(
+            "must wait", f"its gang would preempt {counted(len(victims), 'pod')} of lower priority"
+        )
+    return Forecast("must wait", f"its gang {gang_shortage(simulation, group)}")
+
+
+def _emptied(ledger: Ledger) -> Ledger:
+    """With every node idle and well."""
+    empty = Ledger(ledger.settings)
+    empty.quotas = ledger.quotas
+    for name, node in ledger.nodes.items():
+        empty.nodes[name] = replace(
+            healed(node), taints=tuple(taint for taint in node.taints if not taint.is_passing)
+        )
+    return empty
 
 
 def _possible_nodes(

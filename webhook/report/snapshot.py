@@ -20,14 +20,32 @@ from webhook.wire.documents import decode_text, read_documents
 from webhook.wire.hosts import read_requests
 from webhook.wire.limits import TooDeep
 from webhook.wire.lock import read_lock
-from webhook.wire.objects import ContainerSpec, Metadata, Node, Object, Pod, PriorityClass, ResourceQuota
+from webhook.wire.membership import GANG_KEYS, may_be_member
+from webhook.wire.objects import (
+    ContainerSpec,
+    Metadata,
+    Node,
+    Object,
+    Pod,
+    PodGroup,
+    PriorityClass,
+    ResourceQuota,
+)
 from webhook.wire.requests import containers_of, device_requests
 from webhook.wire.times import read_time, write_time
 
 FORMAT = 1
 _SEARCH_STEPS = 500_000  # A command holds no other request up.
 
-_KEPT_ANNOTATIONS = ("hami.io/", "huawei.com/", "amd.com/", "npugate.io/", SOFT_NODE, keys.PREDICATE_TIME)
+_KEPT_ANNOTATIONS = (
+    "hami.io/",
+    "huawei.com/",
+    "amd.com/",
+    "npugate.io/",
+    SOFT_NODE,
+    keys.PREDICATE_TIME,
+    *GANG_KEYS,
+)
 _HOW = "make one with npugate snapshot, or kubectl get nodes,pods -A -o json"
 
 
@@ -38,6 +56,7 @@ class Snapshot(Struct):
     quotas: list[ResourceQuota] = []
     namespaces: list[Object] = []
     priority_classes: list[PriorityClass] = []
+    pod_groups: list[PodGroup] = []
     # By node, in thousandths, what the pods that are left out ask for. None: not known.
     other_requests: dict[str, dict[str, int]] | None = {}
     installed: dict[str, str] = {}  # The files of npugate's ConfigMap.
@@ -47,6 +66,8 @@ class Snapshot(Struct):
         ledger.bookings.advance(self.taken)
         for node in self.nodes:
             ledger.observe_node(node)
+        for group in self.pod_groups:
+            ledger.gangs.observe_pod_group((group.namespace, group.name), group.size)
         for pod in self.pods:
             ledger.observe_pod(pod)
         for quota in self.quotas:
@@ -87,6 +108,7 @@ _KINDS: dict[str, tuple[str, type[Object], str]] = {
     "ResourceQuota": ("v1", ResourceQuota, "quotas"),
     "Namespace": ("v1", Object, "namespaces"),
     "PriorityClass": ("scheduling.k8s.io/v1", PriorityClass, "priority_classes"),
+    "PodGroup": ("scheduling.x-k8s.io/v1alpha1", PodGroup, "pod_groups"),
 }
 
 
@@ -109,6 +131,12 @@ def is_device_pod(pod: Pod, settings: Settings) -> bool:
     with suppress(InputError):
         return bool(device_requests(containers_of(pod), settings.catalogue))
     return True
+
+
+def is_reported_on(pod: Pod, settings: Settings) -> bool:
+    if pod.finished:
+        return pod.phase == "Succeeded" and keys.PLANNED_AT in pod.labels
+    return is_device_pod(pod, settings) or may_be_member(pod.labels, pod.annotations)
 
 
 def read_snapshot(data: bytes, now: float) -> Snapshot:
@@ -170,7 +198,11 @@ def write_snapshot(snapshot: Snapshot) -> bytes:
 
 
 def _without_secrets(item: Object) -> Object:
-    labels = item.labels if isinstance(item, Node) else _starting_with(item.labels, ("hami.io/",))
+    labels = (
+        item.labels
+        if isinstance(item, Node)
+        else _starting_with(item.labels, ("hami.io/", "npugate.io/", *GANG_KEYS))
+    )
     annotations = _starting_with(item.annotations, _KEPT_ANNOTATIONS)
     metadata: Metadata = replace(item.meta, labels=dict(labels) or None, annotations=annotations or None)
     if not isinstance(item, Pod):

@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Chip
+from webhook.model.demand import peak
 from webhook.model.device import Device, Load, NodeState
-from webhook.model.holding import Grant, Holding, by_device, peak
+from webhook.model.holding import Grant, Holding, by_device
 
 
 class _View(Struct, omit_defaults=True, gc=False, kw_only=True):

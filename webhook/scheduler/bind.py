@@ -26,13 +26,14 @@ from webhook.model.holding import Holding
 from webhook.scheduler.lock import NodeLocks
 from webhook.wire import keys
 from webhook.wire.allocation import binding_annotations
+from webhook.wire.bookings import read_booking
 from webhook.wire.demands import read_applicant
 from webhook.wire.extender import BindRequest
 from webhook.wire.inventory import read_node
 from webhook.wire.objects import Node, Pod
 
 # Together they stay inside the 30 s that kube-scheduler waits.
-_BIND_SECONDS = 20
+BIND_SECONDS = 20
 _UNDO_SECONDS = 5
 RESERVATION_SECONDS = 30
 
@@ -40,43 +41,76 @@ _BINDING_SECONDS = 5
 _RIVAL_GRACE_SECONDS = 2
 _RELEASE_SECONDS = 0.2
 _POLL_SECONDS = 1
+_STALLED_SECONDS = 10
+_SHUNNED_SECONDS = 15
 
 
 class BindError(Exception):
     """Why a pod was not bound. Tenants read it, so it names no other pod."""
 
 
+class _Line:
+    """The binds for one node, which go one at a time."""
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+        self.deadlines: dict[
+            asyncio.Timeout, float
+        ] = {}  # Of those that wait, with the latest that each may be.
+
+
 class Binder:
     def __init__(self, mirror: Mirror, locks: NodeLocks) -> None:
         self._mirror = mirror
         self._locks = locks
-        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._lines: WeakValueDictionary[str, _Line] = WeakValueDictionary()
+        self._timed_out: dict[str, float] = {}  # When, by node.
 
-    async def bind(self, request: BindRequest) -> Holding | None:
-        """Returns what the pod was granted, if this call granted it."""
-        ledger = self._mirror.ledger
-        if reserved := ledger.bookings.get(request.uid):
-            ledger.bookings.put(
-                request.uid, replace(reserved, until=self._mirror.now() + RESERVATION_SECONDS)
+    def stalled_nodes(self) -> frozenset[str]:
+        """Those where a bind would most likely wait in vain."""
+        now = self._mirror.now()
+        self._timed_out = {node: at for node, at in self._timed_out.items() if at > now - _SHUNNED_SECONDS}
+        unserved = (
+            pod.node
+            for pod in self._mirror.ledger.unserved.values()
+            if pod.handover and _STALLED_SECONDS < now - pod.handover.since < self._locks.timeout
+        )
+        return frozenset((*self._timed_out, *unserved))
+
+    async def bind(self, request: BindRequest, patience: float = BIND_SECONDS) -> Holding | None:
+        """Returns what this call granted. It waits past BIND_SECONDS only while its line moves."""
+        bookings, clock = self._mirror.ledger.bookings, asyncio.get_running_loop().time
+        if reserved := bookings.get(request.uid):
+            bookings.put(
+                request.uid, replace(reserved, until=self._mirror.now() + patience + 2 * _UNDO_SECONDS)
             )
         attempt = _Attempt(self._mirror, self._locks, request)
-        queue = self._queues.setdefault(request.node, asyncio.Lock())
-        deadline = asyncio.get_running_loop().time() + _BIND_SECONDS
+        line, latest = self._lines.setdefault(request.node, _Line()), clock() + patience
         try:
-            async with asyncio.timeout_at(deadline):
-                if not reserved and await attempt.bind_if_plain():
+            async with asyncio.timeout(BIND_SECONDS) as waiting:
+                if not (reserved and reserved.holding.grants) and await attempt.bind_if_plain():
                     return None
-                await queue.acquire()
+                line.deadlines[waiting] = latest
+                try:
+                    await line.turn.acquire()
+                finally:
+                    del line.deadlines[waiting]
             try:
-                return await attempt.run(deadline)
+                granted = await attempt.run(min(waiting.when() or latest, latest))
             finally:
-                queue.release()
+                line.turn.release()
+            for other, its_latest in line.deadlines.items():
+                if not other.expired():
+                    other.reschedule(min(clock() + BIND_SECONDS, its_latest))
+            return granted
         except TimeoutError:
+            self._timed_out[request.node] = self._mirror.now()
             raise BindError(f"timed out on {request.node}: {attempt.waiting_for}") from None
         except (ApiError, InputError) as error:
             raise BindError(str(error)) from None
         finally:
-            ledger.bookings.put(request.uid, None)
+            if (own := bookings.get(request.uid)) and own.purpose == "binding":
+                bookings.put(request.uid, None)
 
 
 class _Attempt:
@@ -94,9 +128,13 @@ class _Attempt:
         pod = self._same_pod(await get_pod(self._api, *self._pod))
         if pod.spec.node_name:
             return self._is_bound_here(pod)
-        if read_applicant(pod, self._ledger.settings):
+        applicant = read_applicant(pod, self._ledger.settings)
+        if applicant and applicant.demand.chips:
             return False
+        self._check_plan(pod)
         await self._post_binding(pod, {})
+        if applicant:
+            self._ledger.assume_bound(pod.uid, pod.version, self._mirror.now())
         return True
 
     async def run(self, deadline: float) -> Holding | None:
@@ -123,9 +161,10 @@ class _Attempt:
         if pod.spec.node_name:
             return self._is_bound_here(pod)
         applicant = read_applicant(pod, self._ledger.settings)
-        if applicant is None:
+        if applicant is None or not applicant.demand.chips:
             await self._post_binding(pod, {})
             return True
+        self._check_plan(pod)
         await self._mirror.catch_up(pod.version, request.node, request.namespace)
         if self._plugin_is_busy():
             return False
@@ -169,6 +208,11 @@ class _Attempt:
     def _fit(self, info: NodeInfo, applicant: Applicant) -> Holding:
         group = alone(applicant, {info.name}, vouched=True)
         simulation = self._mirror.simulation().as_seen_by(group)
+        # Room that was kept since the filter is kept from later pods, not from this one.
+        if self._ledger.bookings.get(applicant.uid):
+            for holding in self._ledger.holdings(info.name).values():
+                if (kept := self._ledger.bookings.kept.get(holding.uid)) and kept.purpose == "turn":
+                    simulation.remove(holding)
         simulation.with_node(info)
         options = Options(simulation, group.members[0])
         if why := options.refusal(info.name):
@@ -231,6 +275,12 @@ class _Attempt:
         node = node_label(pod.spec.node_name)
         patch = {"resourceVersion": pod.meta.resource_version, "labels": {keys.ASSIGNED_NODE: node}}
         await patch_pod(self._api, *self._pod, pod.uid, patch)
+
+    def _check_plan(self, pod: Pod) -> None:
+        """A leader that took over may have planned the gang anew."""
+        plan = read_booking(pod, keys.PLAN, self._ledger.settings)
+        if plan and plan.purpose == "binding" and plan.holding.node != self._request.node:
+            raise BindError(f"its gang is now planned with it on {plan.holding.node}")
 
     def _same_pod(self, pod: Pod | None) -> Pod:
         if pod is None or pod.uid != self._request.uid:

@@ -6,7 +6,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from webhook.filter.group import Seat, place_group
+from webhook.filter.group import Seat, place_group, victims_of
 from webhook.filter.preempt import may_preempt, plan_preemption, to_evict
 from webhook.filter.victims import Budget, Victims, within
 from webhook.kube.api import ApiError
@@ -147,24 +147,23 @@ class Preemptor:
         return bool(again) and {victim.uid for victim in to_evict(again)} == chosen
 
     def _claims(self, group: Group) -> Claims:
-        uids = (member.applicant.uid for member in group.members)
+        uids = (pod.uid for pod in group.present)
         return {uid: self._ledger.bookings.get(uid, PREEMPTING) for uid in uids}
 
     def _claims_for(self, seats: list[Seat]) -> Claims:
         grace = min(max(victim.grace for seat in seats for victim in seat.victims), _LONGEST_GRACE_SECONDS)
         until = int(self._mirror.now()) + grace + _HOLD_SECONDS
+        # The first member lists all the victims, since one that does not exist yet can carry no claim.
+        victims = [tuple(each.uid for each in victims_of(seats)), *[()] * (len(seats) - 1)]
         return {
-            seat.holding.uid: Booking(
-                seat.holding, "preempting", until, tuple(each.uid for each in seat.victims)
-            )
-            for seat in seats
+            seat.holding.uid: Booking(seat.holding, "preempting", until, uids)
+            for seat, uids in zip(seats, victims, strict=True)
         }
 
     async def _write(self, group: Group, earlier: Claims, claims: Claims) -> int | None:
         """The latest pod version written, or None if a member or its claim has moved on."""
         version = None
-        for member in group.members:
-            pod = member.applicant
+        for pod in group.present:
             version = await swap_record(self._mirror, pod, PREEMPTING, earlier[pod.uid], claims.get(pod.uid))
             if version is None:
                 return None

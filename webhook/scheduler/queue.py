@@ -6,6 +6,8 @@ then make it try again for minutes.
 
 import asyncio
 import logging
+import math
+from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
@@ -18,7 +20,9 @@ from webhook.kube.api import ApiError
 from webhook.kube.mirror import Mirror
 from webhook.kube.pods import touch_pod
 from webhook.model.demand import Applicant
-from webhook.model.group import alone
+from webhook.model.gang import Gang
+from webhook.model.group import Group, alone
+from webhook.scheduler.gangs import Gangs
 
 _SWEEP_SECONDS = 0.1
 # The first few take the room; the rest are looked at again in the next sweep.
@@ -36,12 +40,14 @@ class Refused(Struct):
     version: int  # Of the ledger, when the pod last did not fit.
     reason: str
     by_quota: bool = False
-    wake_now: bool = False
+    wake_at: float = math.inf  # Whether or not room has appeared.
     woken: bool = False  # Since it was last refused.
+    lacked_members: bool = False
 
 
 class Queue:
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, mirror: Mirror, gangs: Gangs) -> None:
+        self._gangs = gangs
         self._mirror, self._ledger = mirror, mirror.ledger
         self.refused: dict[str, Refused] = {}
         self._offers: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
@@ -55,12 +61,17 @@ class Queue:
         self.refused[entry.applicant.uid] = entry
         return earlier is None or earlier.reason != entry.reason
 
+    def wake(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            if entry := self.refused.get(uid):
+                entry.wake_at = 0
+
     async def run(self) -> None:
         await self._mirror.until(lambda: self._mirror.unsynced is None)
         # An earlier process may have refused these, for a booking that died with that process.
         for uid, applicant in self._ledger.waiting.items():
             if applicant.scheduler == self._ledger.settings.scheduler_name:
-                self.refused.setdefault(uid, Refused(applicant, 0, frozenset(), 0, "", wake_now=True))
+                self.refused.setdefault(uid, Refused(applicant, 0, frozenset(), 0, "", wake_at=0))
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             await self.sweep()
@@ -70,22 +81,42 @@ class Queue:
         for uid in self.refused.keys() - ledger.waiting.keys():
             if self.refused[uid].pod_version <= self._mirror.pods_version:
                 del self.refused[uid]
-        gain = ledger.changes.last_gain
+        gain, now = ledger.changes.last_gain, self._mirror.now()
         due = [
             each
             for each in self.refused.values()
-            if not each.woken and (each.wake_now or each.version < gain)
+            if not each.woken and (each.wake_at <= now or each.version < gain)
         ]
         due.sort(key=lambda each: (-each.applicant.priority, each.applicant.created))
-        waking: list[Refused] = []
-        for number, entry in enumerate(due, 1):
-            if entry.wake_now or self._has_room(entry, effort):
+        waking = [entry for entry in due if entry.wake_at <= now]
+        most = len(waking) + _WAKES_PER_SWEEP
+        judged: set[str] = set()
+        for number, entry in enumerate((each for each in due if each.wake_at > now), 1):
+            gang = self._gangs.gang_of(entry.applicant)
+            if self._gang_has_room(gang, entry, judged) if gang else self._has_room(entry, effort):
                 waking.append(entry)
-                if len(waking) == _WAKES_PER_SWEEP:
+                if len(waking) == most:
                     break
-            if number % _PODS_BETWEEN_PAUSES == 0:
+            else:
+                entry.version = ledger.changes.version
+            if (gang and entry.applicant in gang.waiting[:1]) or number % _PODS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         await asyncio.gather(*map(self._wake, waking))
+
+    def _gang_has_room(self, gang: Gang, entry: Refused, judged: set[str]) -> bool:
+        """One member is woken, and its filter call plans for the others."""
+        uid = entry.applicant.uid
+        if uid in judged or uid in self._gangs.launches.of_pod:
+            return False
+        group = self._gangs.group_of(gang, entry.applicant)
+        if not isinstance(group, Group):
+            entry.wake_at = group.until
+            judged.update(pod.uid for pod in gang.waiting if len(gang.waiting) <= gang.missing)
+            return False
+        judged.update(pod.uid for pod in group.present)
+        if entry.lacked_members and len(group.present) < len(group.members):
+            return True  # The absent members' shape has been read since, so the reason has changed.
+        return bool(place_group(self._mirror.simulation().as_seen_by(group), group))
 
     def _has_room(self, entry: Refused, effort: Effort) -> bool:
         ledger, rankings = self._ledger, self._mirror.rankings
@@ -99,7 +130,6 @@ class Queue:
             # Where the search was cut short, the filter gets to decide.
             if place_group(Simulation(rankings, effort).as_seen_by(group), group) or effort.steps_left <= 0:
                 return True
-        entry.version = ledger.changes.version
         return False
 
     async def _wake(self, entry: Refused) -> None:

@@ -5,6 +5,7 @@ from webhook.kube.mirror import Mirror
 from webhook.kube.pods import get_pod, patch_pod
 from webhook.model.booking import Booking
 from webhook.model.demand import Applicant
+from webhook.wire import keys
 from webhook.wire.bookings import read_booking, write_booking
 
 _MOST_CONFLICTS = 5
@@ -18,6 +19,8 @@ async def swap_record(
     if booking and booking.holding.node not in ledger.nodes:
         return None
     text = booking and write_booking(booking, ledger.nodes[booking.holding.node], ledger.settings.catalogue)
+    is_launch = booking is not None and booking.purpose == "binding"
+    labels = {keys.PLANNED_AT: str(int(mirror.now()))} if is_launch else {}
     is_known = pod.uid in ledger.waiting and ledger.bookings.get(pod.uid, key) == earlier
     version = ledger.pod_versions[pod.uid] if is_known else None
     for _ in range(_MOST_CONFLICTS):
@@ -35,7 +38,7 @@ async def swap_record(
                 return None
             version = stored.version
         try:
-            patch = {"resourceVersion": str(version), "annotations": {key: text}}
+            patch = {"resourceVersion": str(version), "annotations": {key: text}, "labels": labels}
             written = await patch_pod(mirror.api, pod.namespace, pod.name, pod.uid, patch)
         except ApiError as error:
             if error.status != 409:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable
 
@@ -13,16 +14,20 @@ from webhook.kube.api import Api
 from webhook.kube.events import Events
 from webhook.kube.mirror import Clock, Mirror
 from webhook.model.booking import Booking
+from webhook.model.demand import Applicant
+from webhook.model.gang import Gang
 from webhook.model.group import Member, alone
 from webhook.model.policy import Settings
 from webhook.model.reasons import Reason, Refusal
 from webhook.model.text import counted
 from webhook.report.wording import closeness, describe
-from webhook.scheduler.bind import RESERVATION_SECONDS, Binder, BindError
+from webhook.scheduler.bind import BIND_SECONDS, RESERVATION_SECONDS, Binder, BindError
 from webhook.scheduler.caretaker import Caretaker
+from webhook.scheduler.gangs import Gangs, Wait
 from webhook.scheduler.lock import NodeLocks
 from webhook.scheduler.preemptor import Preemptor
 from webhook.scheduler.queue import Queue, Refused
+from webhook.scheduler.timekeeper import Timekeeper
 from webhook.wire.demands import read_applicant
 from webhook.wire.extender import BindRequest, Offer
 from webhook.wire.hosts import has_soft_preferences
@@ -32,6 +37,12 @@ from webhook.wire.objects import Pod
 _MOST_NODES_ALWAYS_EXPLAINED = 64
 _MOST_REASONS_IN_EVENT = 5
 _TOP_SCORE = 10
+# Inside the 10 minutes that the chart has kube-scheduler wait for a bind.
+_LONG_BIND_SECONDS = 540
+_OUTDATED = (
+    "kube-scheduler is not configured for gangs: members with no device are bound alone, a large gang "
+    "may time out, and kube-scheduler may evict pods for one member. Upgrade the chart"
+)
 
 log = logging.getLogger(__name__)
 
@@ -47,26 +58,94 @@ class Scheduler:
     def __init__(self, api: Api, settings: Settings, lock_timeout: float, clock: Clock) -> None:
         self.mirror = mirror = Mirror(api, settings, clock)
         self.ledger = mirror.ledger
-        self.queue = Queue(mirror)
         locks = NodeLocks(mirror, lock_timeout)
         self._events = Events(api, clock)
-        self.preemptor = Preemptor(mirror, self._events)
         self._binder = Binder(mirror, locks)
         self._caretaker = Caretaker(mirror, locks)
+        self.gangs = Gangs(mirror, self._binder)
+        self.queue = Queue(mirror, self.gangs)
+        self.timekeeper = Timekeeper(mirror, self.gangs, self.queue, self._events)
+        self.preemptor = Preemptor(mirror, self._events)
+        self._told_of_config: set[str] = set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for worker in self.mirror, self.queue, self.preemptor, self._events, self._caretaker:
+            for worker in (
+                self.mirror,
+                self.queue,
+                self.timekeeper,
+                self.preemptor,
+                self._events,
+                self._caretaker,
+            ):
                 tasks.create_task(worker.run())
+            tasks.create_task(self.gangs.launches.run())
+            tasks.create_task(self.gangs.makers.run())
 
-    def filter(self, offer: Offer) -> Decision:
+    def filter(self, offer: Offer, set_for_gangs: bool = True) -> Decision:
         applicant = read_applicant(offer.pod, self.ledger.settings)
         if applicant is None:
             return Decision(offer.names)
         if bound := self.ledger.bound.get(applicant.uid):
             # kube-scheduler gave up on a Binding that landed, and has not seen it yet.
             return Decision([bound.node] if bound.node in offer.names else [])
-        self.ledger.bookings.put(applicant.uid, None)
+        self.timekeeper.before_filter()
+        if applicant.gang:
+            self.mirror.adopt(offer.pod)
+        if (
+            gang := self.gangs.gang_of(applicant)
+        ) and applicant.scheduler == self.ledger.settings.scheduler_name:
+            if not set_for_gangs:
+                self._tell_of_config(gang, applicant)
+            return self._filter_member(offer, gang, applicant)
+        return self._filter_alone(offer, applicant) if applicant.demand.chips else Decision(offer.names)
+
+    def _filter_member(self, offer: Offer, gang: Gang, pod: Applicant) -> Decision:
+        offered = frozenset(offer.names)
+        outcome = self.gangs.filter(gang, pod, offered)
+        if not isinstance(outcome, Wait):
+            nodes, others = outcome
+            self.queue.refused.pop(pod.uid, None)
+            self.queue.wake(others)
+            if others:
+                self._events.record(
+                    pod, "FilteringSucceed", f"planned {counted(len(others), 'member')} of gang {gang.name}"
+                )
+            return Decision(nodes)
+        entry = Refused(pod, offer.pod.version, offered, self.ledger.changes.version, outcome.why)
+        entry.wake_at, entry.lacked_members = outcome.until, outcome.group is None
+        # While a gang is being made, each new member changes the count. Only the first one is told.
+        if self.queue.add(entry) and (len(gang.waiting) >= gang.missing or pod in gang.waiting[:1]):
+            self._events.record(pod, "FilteringFailed", outcome.why, warning=True)
+        if outcome.group:
+            self._consider_preemption(pod)
+        # As unresolvable, so that kube-scheduler's own preemption leaves these nodes alone.
+        return Decision([], {}, dict.fromkeys(offer.names, f"{Reason.GANG} ({outcome.why})"), {Reason.GANG})
+
+    def _tell_of_config(self, gang: Gang, pod: Applicant) -> None:
+        if gang.key not in self._told_of_config:
+            self._told_of_config = {key for key in self._told_of_config if self.ledger.gangs.get(key)} | {
+                gang.key
+            }
+            self._events.record(pod, "GangConfigOutdated", _OUTDATED, warning=True)
+
+    def _consider_preemption(self, member: Applicant) -> None:
+        if self.ledger.settings.preemption and (group := self.gangs.widest_group(member, None)):
+            self.preemptor.consider(group)
+
+    def may_evict_for(self, pod: Pod) -> bool:
+        """kube-scheduler would evict for one member, whether or not its gang could then run."""
+        self.mirror.adopt(pod)
+        applicant = self.ledger.waiting.get(pod.uid)
+        if applicant is None or self.gangs.gang_of(applicant) is None:
+            return True
+        self._consider_preemption(applicant)
+        return False
+
+    def _filter_alone(self, offer: Offer, applicant: Applicant) -> Decision:
+        bookings = self.ledger.bookings
+        if (earlier := bookings.get(applicant.uid)) and earlier.purpose == "binding":
+            bookings.put(applicant.uid, None)
         group = alone(applicant, frozenset(offer.names), vouched=True)
         [member] = group.members
         simulation = self.mirror.simulation().as_seen_by(group)
@@ -83,9 +162,7 @@ class Scheduler:
             options = Options(simulation, member)
             decision.fitting = list(options.fitting()) if every_node else decision.fitting
             _explain(decision, options, member.offered if few_nodes else ())
-        self.ledger.bookings.put(
-            applicant.uid, Booking(holding, "binding", self.mirror.now() + RESERVATION_SECONDS)
-        )
+        bookings.put(applicant.uid, Booking(holding, "binding", self.mirror.now() + RESERVATION_SECONDS))
         self.queue.refused.pop(applicant.uid, None)
         self._events.record(
             applicant, "FilteringSucceed", f"best of {counted(len(offer.names), 'node')}: {holding.node}"
@@ -103,7 +180,9 @@ class Scheduler:
         offered, version = frozenset(options.nodes), self.ledger.changes.version
         # Each call takes the search further, but only with a ranking that is kept.
         go_on = not options.is_settled and self.mirror.rankings.remembers(applicant.demand)
-        if self.queue.add(Refused(applicant, pod.version, offered, version, summary, by_quota, go_on)):
+        if self.queue.add(
+            Refused(applicant, pod.version, offered, version, summary, by_quota, 0 if go_on else math.inf)
+        ):
             closest = max(refusals, key=lambda why: (not why.permanent, closeness(why)), default=None)
             words = closest and describe(closest, applicant.demand, self.ledger.settings.catalogue)
             plainly = f". On the closest node, {words}" if words else ""
@@ -115,7 +194,7 @@ class Scheduler:
     def prioritize(self, offer: Offer) -> dict[str, int]:
         scores = dict.fromkeys(offer.names, 0)
         applicant = read_applicant(offer.pod, self.ledger.settings)
-        if applicant is None:
+        if applicant is None or not applicant.demand.chips:
             return scores
         simulation = self.mirror.simulation().as_seen_by(alone(applicant, scores.keys()))
         if ranked := list(Options(simulation, Member(applicant, scores.keys())).with_room()):
@@ -126,14 +205,21 @@ class Scheduler:
                 )
         return scores
 
-    async def bind(self, request: BindRequest) -> None:
+    async def bind(self, request: BindRequest, set_for_gangs: bool = True) -> None:
         fields = {"pod": f"{request.namespace}/{request.name}", "node": request.node}
+        clock, launches = asyncio.get_running_loop().time, self.gangs.launches
+        deadline = clock() + (_LONG_BIND_SECONDS if set_for_gangs else BIND_SECONDS)
         try:
-            holding = await self._binder.bind(request)
+            pod = self.ledger.waiting.get(request.uid)
+            if pod and pod.scheduler == self.ledger.settings.scheduler_name and self.gangs.gang_of(pod):
+                await launches.gather(request, (deadline - clock()) / 2)
+            holding = await self._binder.bind(request, deadline - clock())
         except BindError as error:
             log.warning("not bound", extra=fields | {"cause": str(error)})
             self._events.record(request, "BindingFailed", str(error), warning=True)
             raise
+        finally:
+            launches.leave(request.uid)
         if holding:
             devices = ", ".join(use.device for use in holding.uses)
             log.info("bound", extra=fields | {"devices": devices})

@@ -125,7 +125,9 @@ class AdmissionApp:
             self._record(route, "denied", asked, verdict.denial_message)
             return review.refused(asked.uid, warnings, 403, verdict.denial_message)
         # A pod with a foreign name may be sent to no route but /mutate.
-        if self.forecaster and (verdict.foreign or (verdict.pods and _STAGES[route].validates)):
+        # Nobody reads the warnings on what a controller makes.
+        is_read = asked.dry_run or not any(batch.pod.controller for batch in verdict.pods)
+        if self.forecaster and is_read and (verdict.foreign or (verdict.pods and _STAGES[route].validates)):
             warnings[:0] = self._forecast(self.forecaster, asked, verdict)
         self._record(route, "patched" if verdict.patch else "allowed", asked, None)
         return review.allowed(asked.uid, warnings, verdict.patch)

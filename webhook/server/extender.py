@@ -16,8 +16,10 @@ from webhook.scheduler.verbs import Scheduler
 from webhook.server.transport import BodyReader, RefusedBody
 from webhook.wire import extender
 
-_Verb = Callable[[Scheduler, bytes], Awaitable[tuple[str, bytes]]]
+_Verb = Callable[[Scheduler, bytes, bool], Awaitable[tuple[str, bytes]]]
 
+# kube-scheduler calls under this prefix only if it is configured as gangs need.
+_FOR_GANGS = "/gangs"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25)
 
 log = logging.getLogger(__name__)
@@ -37,10 +39,17 @@ class ExtenderApp:
             ["reason"],
             registry=registry,
         )
-        verbs: dict[str, _Verb] = {"filter": self._filter, "prioritize": self._prioritize, "bind": self._bind}
-        self.app = Starlette(routes=[self._route(name, verb) for name, verb in verbs.items()])
+        verbs: dict[str, _Verb] = {
+            "filter": self._filter,
+            "prioritize": self._prioritize,
+            "bind": self._bind,
+            "preempt": self._preempt,
+        }
+        self.app = Starlette(
+            routes=[route for name, verb in verbs.items() for route in self._routes(name, verb)]
+        )
 
-    def _route(self, name: str, verb: _Verb) -> Route:
+    def _routes(self, name: str, verb: _Verb) -> list[Route]:
         metric = f"npugate_{name}_duration_seconds"
         duration = Histogram(metric, f"Time to {name} a pod", buckets=_BUCKETS, registry=self._registry)
 
@@ -51,17 +60,17 @@ class ExtenderApp:
             self._requests.labels(name, outcome).inc()
             return Response(answer, status, media_type="application/json")
 
-        return Route(f"/{name}", handle, methods=["POST"])
+        return [Route(f"{prefix}/{name}", handle, methods=["POST"]) for prefix in ("", _FOR_GANGS)]
 
     async def _answer(self, name: str, verb: _Verb, request: Request) -> tuple[int, str, bytes]:
-        # kube-scheduler shows `Error` only under status 200. A list of priorities has no place for one.
-        error_status = 400 if name == "prioritize" else 200
+        # kube-scheduler shows `Error` only under status 200. Priorities and victims have no place for one.
+        error_status = 400 if name in ("prioritize", "preempt") else 200
         try:
             body = await self._bodies.read(request)
             scheduler = self._scheduler()
             if reason := scheduler.mirror.unsynced:
                 return error_status, "not_ready", extender.error_result(f"npugate is not ready: {reason}")
-            return 200, *await verb(scheduler, body)
+            return 200, *await verb(scheduler, body, request.scope["path"].startswith(_FOR_GANGS))
         except RefusedBody as error:
             return error.status, "malformed", extender.error_result(str(error))
         except InputError as error:
@@ -74,17 +83,23 @@ class ExtenderApp:
             message = f"npugate failed ({type(error).__name__}); its log has the details"
             return error_status, "failed", extender.error_result(message)
 
-    async def _filter(self, scheduler: Scheduler, body: bytes) -> tuple[str, bytes]:
+    async def _filter(self, scheduler: Scheduler, body: bytes, set_for_gangs: bool) -> tuple[str, bytes]:
         offer = extender.read_offer(body)
-        decision = scheduler.filter(offer)
+        decision = scheduler.filter(offer, set_for_gangs)
         for reason in () if decision.fitting else decision.reasons:
             self._refusals.labels(reason).inc()
         answer = extender.filter_result(offer, decision.fitting, decision.failed, decision.unresolvable)
         return "ok" if decision.fitting else "refused", answer
 
-    async def _prioritize(self, scheduler: Scheduler, body: bytes) -> tuple[str, bytes]:
+    async def _prioritize(self, scheduler: Scheduler, body: bytes, set_for_gangs: bool) -> tuple[str, bytes]:
         return "ok", extender.priorities(scheduler.prioritize(extender.read_offer(body)))
 
-    async def _bind(self, scheduler: Scheduler, body: bytes) -> tuple[str, bytes]:
-        await scheduler.bind(extender.read_bind_request(body))
+    async def _bind(self, scheduler: Scheduler, body: bytes, set_for_gangs: bool) -> tuple[str, bytes]:
+        await scheduler.bind(extender.read_bind_request(body), set_for_gangs)
         return "ok", extender.error_result("")
+
+    async def _preempt(self, scheduler: Scheduler, body: bytes, set_for_gangs: bool) -> tuple[str, bytes]:
+        asked = extender.read_eviction(body)
+        if scheduler.may_evict_for(asked.pod):
+            return "ok", extender.preemption_result(asked.node_name_to_meta_victims)
+        return "refused", extender.preemption_result(None)

@@ -1,6 +1,6 @@
-"""GET /v1/nodes and /v1/containers."""
+"""GET /v1/nodes, /v1/containers, /v1/gangs and /v1/kept."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from starlette.routing import Route
 from webhook.kube.mirror import Mirror
 from webhook.model.errors import InputError
 from webhook.model.text import quoted
+from webhook.report.gangs import gang_views, kept_views
 from webhook.report.view import container_views, node_view
 from webhook.server.pacing import Pace
 from webhook.state.ledger import Ledger
@@ -25,6 +26,8 @@ def listing_routes(mirror: Callable[[], Mirror]) -> list[Route]:
     return [
         _route("/v1/nodes", mirror, _nodes, ("node", "chip")),
         _route("/v1/containers", mirror, _containers, ("node", "namespace", "pod", "container", "device_id")),
+        _list_route("/v1/gangs", mirror, gang_views, ("namespace", "name", "state")),
+        _list_route("/v1/kept", mirror, kept_views, ("node", "namespace", "purpose")),
     ]
 
 
@@ -47,7 +50,25 @@ def _containers(ledger: Ledger, node: str, query: Mapping[str, str]) -> Iterator
             yield f"{view.namespace}/{view.pod}/{view.container_index:05}", view
 
 
-def _route(path: str, mirror: Callable[[], Mirror], items: _Items, filters: tuple[str, ...]) -> Route:
+def _list_route(
+    path: str,
+    mirror: Callable[[], Mirror],
+    views: Callable[[Ledger], Sequence[object]],
+    filters: tuple[str, ...],
+) -> Route:
+    """For a short list, which is paged as if it were one node's."""
+
+    def items(ledger: Ledger, node: str, query: Mapping[str, str]) -> Iterator[tuple[str, object]]:
+        for number, view in enumerate(views(ledger)):
+            if all(query.get(field, getattr(view, field)) == getattr(view, field) for field in filters):
+                yield f"{number:09}", view
+
+    return _route(path, mirror, items, filters, by_node=False)
+
+
+def _route(
+    path: str, mirror: Callable[[], Mirror], items: _Items, filters: tuple[str, ...], by_node: bool = True
+) -> Route:
     async def handle(request: Request) -> Response:
         if reason := mirror().unsynced:
             return JSONResponse({"error": f"npugate is not ready: {reason}"}, 503)
@@ -55,7 +76,9 @@ def _route(path: str, mirror: Callable[[], Mirror], items: _Items, filters: tupl
             limit = _checked_limit(request.query_params, filters)
         except InputError as error:
             return JSONResponse({"error": str(error)}, 400)
-        page = await _page(mirror().ledger, items, request.query_params, limit)
+        ledger, query = mirror().ledger, request.query_params
+        nodes = [query["node"]] if "node" in query else ledger.occupied_nodes() if by_node else [""]
+        page = await _page(ledger, nodes, items, query, limit)
         return Response(msgspec.json.encode(page), media_type="application/json")
 
     return Route(path, handle)
@@ -72,12 +95,14 @@ def _checked_limit(query: Mapping[str, str], filters: tuple[str, ...]) -> int:
     return int(limit)
 
 
-async def _page(ledger: Ledger, items: _Items, query: Mapping[str, str], limit: int) -> dict[str, Any]:
+async def _page(
+    ledger: Ledger, nodes: list[str], items: _Items, query: Mapping[str, str], limit: int
+) -> dict[str, Any]:
     """The token is the last item's key, so a change between pages neither skips nor repeats the others."""
     after_node, _, after_key = query.get("continue", "").partition("/")
     pace, token = Pace(), ""
     found: list[msgspec.Raw] = []
-    for node in [query["node"]] if "node" in query else ledger.occupied_nodes():
+    for node in nodes:
         if node < after_node:
             continue
         for key, item in sorted(items(ledger, node, query), key=lambda entry: entry[0]):

@@ -98,7 +98,7 @@ class Role:
         return pair
 
     async def for_each_catalogue(self, start: Callable[[Settings], Coroutine[Any, Any, None]]) -> None:
-        """Runs `start` afresh whenever the chips change. Nothing else in the files bears on a ledger."""
+        """Runs `start` afresh whenever something in the files changes that bears on a ledger."""
         while True:
             self._new_catalogue.clear()
             async with asyncio.TaskGroup() as tasks:
@@ -164,12 +164,16 @@ class Role:
 
     def _configure(self) -> None:
         loaded = load_settings(self.options.config, self.options.device_config_file)
-        if hasattr(self, "settings") and loaded.catalogue != self.settings.catalogue:
+        if hasattr(self, "settings") and _of_ledger(loaded) != _of_ledger(self.settings):
             self._new_catalogue.set()
         self.settings = replace(loaded, **self.options.overrides)
 
     def _reload_on_change(self, what: str, paths: Sequence[str | None], apply: Callable[[], None]) -> None:
         self.jobs.append(Reloader(what, [path for path in paths if path], apply, self._reloads).run)
+
+
+def _of_ledger(settings: Settings) -> object:
+    return settings.catalogue, settings.policy.super_pod_label
 
 
 def _read_pem(path: str) -> bytes:

@@ -10,10 +10,11 @@ from webhook.model.demand import Applicant
 from webhook.model.device import NodeInfo, NodeState, node_state
 from webhook.model.errors import InputError
 from webhook.model.holding import Handover, Holding, quota_charges
-from webhook.model.host import Requests
+from webhook.model.host import HostNeeds, Requests
 from webhook.model.policy import Settings
 from webhook.state.bookings import Bookings
 from webhook.state.changes import Changes
+from webhook.state.gangs import Gangs
 from webhook.state.quotas import Quotas
 from webhook.state.totals import Totals
 from webhook.wire import bookings, keys
@@ -22,8 +23,11 @@ from webhook.wire.demands import read_applicant
 from webhook.wire.hosts import read_requests
 from webhook.wire.inventory import read_node
 from webhook.wire.lock import NodeLock, read_lock
+from webhook.wire.membership import read_membership
 from webhook.wire.objects import NOTHING, Node, Pod
 from webhook.wire.requests import containers_of
+
+_MOST_NODE_SETS = 64
 
 
 class Ledger:
@@ -39,6 +43,8 @@ class Ledger:
         self.pod_versions: dict[str, int] = {}
         self.changes = Changes()
         self.bookings = Bookings(self._recount)
+        self.gangs = Gangs(settings, self.bookings, self.changes)
+        self.unserved: dict[str, Holding] = {}  # Bound pods that their plugin has yet to serve.
         self.quotas = Quotas(settings.catalogue, self.changes)
         self.charged = Totals()  # Against quotas, by namespace.
         self.requested = Totals()  # CPU, memory and the like, by node.
@@ -48,6 +54,7 @@ class Ledger:
         self._on_node: dict[str, dict[str, Holding]] = {}
         self._plain_pods: dict[str, tuple[str, Requests]] = {}  # Bound ones that hold no device.
         self._states: dict[str, NodeState] = {}
+        self._admitting: dict[HostNeeds, frozenset[str]] = {}
 
     def state(self, node: str) -> NodeState | None:
         """With everything that counts. The same object until the node changes."""
@@ -70,6 +77,25 @@ class Ledger:
     def holdings(self, node: str) -> Mapping[str, Holding]:
         return self._on_node.get(node, NOTHING)
 
+    def super_pod_of(self, node: str) -> str:
+        """Empty for none, which Huawei's plugin writes as -1 or -2."""
+        label = (
+            self.nodes[node].labels.get(self.settings.policy.super_pod_label, "")
+            if node in self.nodes
+            else ""
+        )
+        return "" if label in ("-1", "-2") else label
+
+    def nodes_for(self, needs: HostNeeds) -> frozenset[str]:
+        """Those that kube-scheduler would consider for such a pod, room aside."""
+        if needs not in self._admitting:
+            if len(self._admitting) >= _MOST_NODE_SETS:
+                self._admitting.clear()
+            self._admitting[needs] = frozenset(
+                name for name, node in self.nodes.items() if node.admits(needs)
+            )
+        return self._admitting[needs]
+
     def observe_node(self, node: Node) -> None:
         known = self.nodes.get(node.name)
         info = read_node(node, self.settings.catalogue, known)
@@ -79,12 +105,14 @@ class Ledger:
             self.locks.pop(info.name, None)
         if info != known:
             self.nodes[info.name] = info
+            self._admitting.clear()
             self._touch(info.name, gain=True)
 
     def forget_node(self, name: str) -> None:
         self.locks.pop(name, None)
         if self.nodes.pop(name, None):
             self._touch(name, gain=False)
+            self._admitting.clear()
             self.changes.prune(self.nodes)
 
     def observe_pod(self, pod: Pod) -> None:
@@ -93,6 +121,8 @@ class Ledger:
         if pod.version < self.pod_versions.get(uid, 0) or (uid in self.bound and not node):
             return
         self.pod_versions[uid] = pod.version
+        if pod.phase == "Succeeded":
+            self.observe_success(pod)
         if pod.finished or (pod.meta.deletion_timestamp and not node):
             self._settle(uid, None, None)
         elif not node:
@@ -102,6 +132,11 @@ class Ledger:
         else:
             self._settle(uid, None, (node, read_requests(pod, containers_of(pod), self.settings.catalogue)))
 
+    def observe_success(self, pod: Pod) -> None:
+        with suppress(InputError):
+            if membership := read_membership(pod):
+                self.gangs.observe_success(pod.uid, membership)
+
     def forget_pod(self, uid: str) -> None:
         self.pod_versions.pop(uid, None)
         self._settle(uid, None, None)
@@ -110,13 +145,16 @@ class Ledger:
         """Counts a booking whose Binding has landed as bound, unless the watch was quicker to tell."""
         if booking := self.bookings.get(uid):
             self.pod_versions[uid] = version + 1  # The Binding came after it.
-            self._settle(uid, replace(booking.holding, bound=True, handover=Handover(False, now)), None)
+            handover = Handover(False, now) if booking.holding.grants else None
+            self._settle(uid, replace(booking.holding, bound=True, handover=handover, bound_at=now), None)
 
     def _observe_waiting(self, pod: Pod) -> None:
         uid = pod.uid
+        self.waiting.pop(uid, None)
         with suppress(InputError):  # Filter tells the pod.
             if applicant := read_applicant(pod, self.settings):
                 self.waiting[uid] = applicant
+        self.gangs.observe(uid, self.waiting.get(uid))
         if uid in self.waiting and pod.annotations.get(keys.ATTEMPT, "").startswith(keys.BINDING_PREFIX):
             self.being_bound.add(uid)
         else:
@@ -134,6 +172,10 @@ class Ledger:
             self.bound[uid] = holding
         self.bookings.drop(uid)
         self._recount(uid)
+        self.gangs.observe(uid, holding)
+        self.unserved.pop(uid, None)
+        if holding and holding.handover and not holding.handover.served:
+            self.unserved[uid] = holding
         if plain != self._plain_pods.get(uid):
             if before := self._plain_pods.pop(uid, None):
                 self.requested.add(*before, sign=-1)

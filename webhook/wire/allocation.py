@@ -13,6 +13,7 @@ from webhook.wire import keys
 from webhook.wire.demands import asked_percent, device_policy, mode_of
 from webhook.wire.hosts import read_requests
 from webhook.wire.lock import awaits_plugin
+from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
 from webhook.wire.requests import Container, Request, containers_of, device_requests
 from webhook.wire.rows import Cell, read_rows, write_rows
@@ -24,7 +25,10 @@ _EXCLUSIVE, _SHARED = "exclusive", "shared"
 def holding_from(pod: Pod, node: str, allocation: Mapping[str, str], settings: Settings) -> Holding | None:
     """What these annotations give a pod on a node, whichever scheduler wrote them."""
     chips = [chip for chip in settings.catalogue.chips.values() if chip.keys.allocated in allocation]
-    if not chips:
+    gang = None
+    with suppress(InputError):
+        gang = read_membership(pod)
+    if not chips and gang is None:
         return None
     containers = containers_of(pod)
     requests: list[Request] = []
@@ -64,6 +68,8 @@ def holding_from(pod: Pod, node: str, allocation: Mapping[str, str], settings: S
         unreadable=tuple(unreadable),
         requests=read_requests(pod, containers, settings.catalogue),
         owner=sys.intern(f"{owner.kind}/{owner.name}") if (owner := pod.controller) else "",
+        gang=gang,
+        bound_at=(gang and pod.spec.node_name and read_unix_time(pod.labels.get(keys.PLANNED_AT))) or 0.0,
     )
 
 

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from webhook.model.booking import Booking
+from webhook.model.booking import Booking, Purpose
 from webhook.model.catalogue import Catalogue
 from webhook.model.device import NodeInfo
 from webhook.model.policy import Settings
@@ -11,14 +11,16 @@ from webhook.wire import keys
 from webhook.wire.allocation import allocation_annotations, holding_from
 from webhook.wire.objects import Pod
 
-KEYS = (keys.PREEMPTING,)
+KEYS = (keys.PREEMPTING, keys.PLAN)
 
 
-class _Record(Struct):
+class _Record(Struct, omit_defaults=True):
     node: str
     victims: tuple[str, ...]
     until: int  # Unix seconds.
     allocation: dict[str, str]  # The annotations that its grant will have.
+    purpose: Purpose = "preempting"
+    since: int = 0
 
 
 _RECORDS = msgspec.json.Decoder(_Record)
@@ -34,9 +36,13 @@ def read_booking(pod: Pod, key: str, settings: Settings) -> Booking | None:
     holding = holding_from(pod, record.node, record.allocation, settings)
     if holding is None or holding.unreadable:
         return None
-    return Booking(holding, "preempting", record.until, record.victims)
+    return Booking(holding, record.purpose, record.until, record.victims, record.since)
 
 
 def write_booking(booking: Booking, node: NodeInfo, catalogue: Catalogue) -> str:
     allocation = allocation_annotations(booking.holding, node, catalogue)
-    return msgspec.json.encode(_Record(node.name, booking.victims, int(booking.until), allocation)).decode()
+    return msgspec.json.encode(
+        _Record(
+            node.name, booking.victims, int(booking.until), allocation, booking.purpose, int(booking.since)
+        )
+    ).decode()

@@ -9,6 +9,7 @@ from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.wire import keys
 from webhook.wire.hosts import read_needs
+from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
 from webhook.wire.preferences import comma_list, read_device_policy, read_node_policy, read_weights
 from webhook.wire.requests import Request, UnreadableField, containers_of, device_requests
@@ -21,7 +22,7 @@ _MOST_ASKS = 64
 
 
 def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
-    """None for a pod with no device. The pod may have missed admission, so nothing is assumed."""
+    """None for a pod with no device and no gang. The pod may have missed admission, so nothing is assumed."""
     containers = containers_of(pod)
     annotations = pod.annotations
     requests = device_requests(containers, settings.catalogue)
@@ -30,7 +31,8 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
     for request in requests:
         if request.count:
             asks.setdefault(request.chip.name, []).append(_ask(request, mode))
-    if not asks:
+    gang = read_membership(pod)
+    if not asks and gang is None:
         return None
     if sum(map(len, asks.values())) > _MOST_ASKS:
         raise InputError(f"more than {_MOST_ASKS} containers ask for devices; split the pod")
@@ -58,6 +60,7 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
         host=read_needs(pod, containers, settings.catalogue),
         created=read_time(pod.meta.creation_timestamp) or 0.0,
         scheduler=pod.spec.scheduler_name or "",
+        gang=gang,
     )
 
 

@@ -38,6 +38,14 @@ class BindRequest(Struct):
     node: str = msgspec.field(name="Node")
 
 
+class Eviction(Struct, rename="pascal"):
+    """The victims that kube-scheduler's own preemption has chosen, by node."""
+
+    pod: Pod
+    node_name_to_meta_victims: dict[str, Any] | None = None
+
+
+_EVICTIONS = msgspec.json.Decoder(Eviction)
 _ARGUMENTS = msgspec.json.Decoder(_Arguments)
 _BIND_REQUESTS = msgspec.json.Decoder(BindRequest)
 _OBJECTS = msgspec.json.Decoder(Object)
@@ -62,6 +70,14 @@ def read_bind_request(body: bytes) -> BindRequest:
         if not getattr(request, field.name):
             raise InputError(f"not a bind request: {field.encode_name} is empty")
     return request
+
+
+def read_eviction(body: bytes) -> Eviction:
+    return decode_json(body, _EVICTIONS, "a preemption request")
+
+
+def preemption_result(victims: dict[str, Any] | None) -> bytes:
+    return msgspec.json.encode({"NodeNameToMetaVictims": victims or {}})
 
 
 def filter_result(

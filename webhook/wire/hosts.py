@@ -7,10 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from webhook.model.catalogue import Catalogue
-from webhook.model.demand import Kind
+from webhook.model.demand import Kind, peak
 from webhook.model.errors import InputError
-from webhook.model.holding import peak
-from webhook.model.host import CORDON, ONE, SOLE, HostNeeds, Requests, Taint
+from webhook.model.host import CORDON, GATES, ONE, SOLE, HostNeeds, Requests, Taint
 from webhook.model.quantity import parse_quantity
 from webhook.wire.objects import NOTHING, Affinity, Node, Pod, PodTerm, Resources
 from webhook.wire.requests import Container
@@ -120,4 +119,4 @@ def _unjudged(pod: Pod) -> Iterator[str]:
     if spec.resource_claims:
         yield "resource claims"
     if spec.scheduling_gates:
-        yield "scheduling gates"
+        yield GATES

@@ -29,11 +29,23 @@ FENCED_LOCK = "npugate.io/fenced-lock"
 ORIGINAL_REQUEST = "npugate.io/original-request"
 SHARING = "npugate.io/sharing"
 PREEMPTING = "npugate.io/preempting"
+PLAN = "npugate.io/plan"
+GANG, GANG_SIZE, RANK = "npugate.io/gang", "npugate.io/gang-size", "npugate.io/rank"
+PLANNED_AT = "npugate.io/planned-at"  # A label, on the members of gangs that npugate binds.
 ATTEMPT = "npugate.io/attempt"
 BINDING_PREFIX = "bind-"  # Starts an attempt that a Binding may follow.
 
 WRITTEN_HERE = frozenset((ORIGINAL_REQUEST, ATTEMPT))
-_FOR_ANY_POD = (MODE, NODE_POLICY, DEVICE_POLICY, WEIGHTS, OVERWRITE_ENV, OVERWRITE_ENV_CONTAINERS)
+FOR_GANGS = (GANG, GANG_SIZE, RANK, SP_BLOCK)
+_FOR_ANY_POD = (
+    *FOR_GANGS,
+    MODE,
+    NODE_POLICY,
+    DEVICE_POLICY,
+    WEIGHTS,
+    OVERWRITE_ENV,
+    OVERWRITE_ENV_CONTAINERS,
+)
 _ALLOCATION = frozenset(
     (
         ASSIGNED_NODE,
@@ -44,6 +56,7 @@ _ALLOCATION = frozenset(
         AMD_COMPUTE_UNITS,
         SHARING,
         PREEMPTING,
+        PLAN,
     )
 )
 _ROW_SUFFIXES = (TO_ALLOCATE_SUFFIX, ALLOCATED_SUFFIX)

@@ -241,6 +241,18 @@ class ResourceQuota(Object):
     status: QuotaStatus | None = None
 
 
+class PodGroupSpec(Fields):
+    min_member: int = 0
+
+
+class PodGroup(Object):
+    spec: PodGroupSpec | None = None
+
+    @property
+    def size(self) -> int:
+        return max(self.spec.min_member if self.spec else 0, 1)
+
+
 class PriorityClass(Object):
     value: int = 0
     global_default: bool | None = None

@@ -17,7 +17,7 @@ def check(job: Job) -> Findings:
             key for key in keys.pod_annotations(first.settings.catalogue) if key in annotations
         ):
             if lacking := [
-                each for each in job.subjects if each.requests and key not in each.written_annotations
+                each for each in job.subjects if _reads(each, key) and key not in each.written_annotations
             ]:
                 problem = f"{key} is set under {field_name(holder.path)}, which its pods never see"
                 yield Finding((*holder.path, "annotations", key), problem, f"move it to {_home(lacking[0])}")
@@ -29,7 +29,11 @@ def _in_wrong_map(
     def place(section: str, key: str) -> Path:
         return (*holder, section, key) if holder else subject.locate(("metadata", section, key))
 
-    known = keys.pod_annotations(subject.settings.catalogue) if subject.requests else frozenset()
+    known = {
+        key
+        for key in labels.keys() & keys.pod_annotations(subject.settings.catalogue)
+        if _reads(subject, key)
+    }
     for key in sorted(labels.keys() & (known | mindcluster.JOB_ANNOTATIONS if subject.foreign else known)):
         if key not in subject.written_annotations and not (holder and key in annotations):
             problem = f"{key} is a label, where nothing reads it"
@@ -37,6 +41,10 @@ def _in_wrong_map(
     if annotations.get(keys.OPT_OUT) == "ignore":
         problem = f"{keys.OPT_OUT} is an annotation, where nothing reads it"
         yield Finding(place("annotations", keys.OPT_OUT), problem, "make it a label")
+
+
+def _reads(subject: Subject, key: str) -> bool:
+    return bool(subject.requests) and (subject.schedules_gangs or key not in keys.FOR_GANGS)
 
 
 def _home(subject: Subject) -> str:

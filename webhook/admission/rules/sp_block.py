@@ -1,14 +1,66 @@
+from itertools import islice
+
 from webhook.admission.mindcluster import SUPER_POD_NODES, HuaweiJob, read_job
 from webhook.admission.rule import Findings, Rule
-from webhook.admission.subject import Job
+from webhook.admission.subject import Job, Subject
+from webhook.model.demand import peak
 from webhook.model.findings import Finding
+from webhook.model.membership import Membership
 from webhook.model.text import either, quoted, whole_number
-from webhook.wire.keys import SP_BLOCK
+from webhook.wire.keys import GANG_SIZE, SP_BLOCK
 
 _MOST_SUGGESTIONS = 4
 
 
 def check(job: Job) -> Findings:
+    for members in job.gangs():
+        yield from _of_gang(job, members)
+    for subject in job.subjects:
+        if (
+            SP_BLOCK in subject.annotations
+            and subject.placed_here
+            and subject.schedules_gangs
+            and not subject.in_gang
+            and whole_number(subject.annotations[SP_BLOCK]) != _devices(subject)
+        ):
+            path = subject.locate(("metadata", "annotations", SP_BLOCK))
+            yield Finding(path, f"{SP_BLOCK} does nothing outside a gang", f"add {GANG_SIZE}", doubtful=True)
+    yield from _for_huawei(job)
+
+
+def _of_gang(job: Job, members: list[tuple[Subject, Membership]]) -> Findings:
+    first, gang = max(members, key=lambda member: member[1].block)
+    counts = [(_devices(subject), subject.pod_set.size if subject.pod_set else 1) for subject, _ in members]
+    largest, pods = max(devices for devices, _ in counts), sum(size for _, size in counts)
+    if not gang.block or not largest:
+        return
+    is_whole = bool(job.workload and job.workload.sized and pods >= gang.size > 0)
+    ranked = [devices for devices, size in counts for _ in range(min(size, gang.size))][: gang.size]
+    # Of a single pod only a guess is possible: the other members may differ from it.
+    total = sum(ranked) if is_whole else largest * gang.size
+    path = first.locate(("metadata", "annotations", SP_BLOCK))
+    right = (size for size in range(largest, max(total, largest) + 1, largest) if total % size == 0)
+    fix = f"use {either(list(islice(right, _MOST_SUGGESTIONS)) or [total])}"
+    if gang.block < largest:
+        yield Finding(path, f"{SP_BLOCK} is {gang.block}, but it counts dies, and one pod has {largest}", fix)
+    elif is_whole or not (job.workload or first.is_made_by_controller):
+        if total % gang.block:
+            problem = f"{SP_BLOCK} is {gang.block}, which does not divide the gang's {total} dies"
+            yield Finding(
+                path,
+                problem if is_whole else f"{problem}, if its members are alike",
+                fix,
+                doubtful=not is_whole,
+            )
+        elif is_whole and set(ranked) <= {0, largest} and gang.block % largest:
+            yield Finding(path, f"{SP_BLOCK} is {gang.block}, which would split a pod of {largest} dies", fix)
+
+
+def _devices(subject: Subject) -> int:
+    return int(peak((request.container.kind, request.count or 0) for request in subject.requests))
+
+
+def _for_huawei(job: Job) -> Findings:
     statement = job.statement
     if not statement or not statement.hardware.blocks:
         return
@@ -54,5 +106,8 @@ def _right_blocks(job: HuaweiJob) -> list[int]:
 
 
 RULE = Rule(
-    "sp-block", "deny", "An [`sp-block`](huawei.md#sp-block) that Huawei's scheduler refuses", job=check
+    "sp-block",
+    "deny",
+    "An `sp-block` that does not divide its [gang](gangs.md#superpod-blocks) or [job](huawei.md#sp-block)",
+    job=check,
 )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from webhook.admission.workloads.field import Field
 from webhook.admission.workloads.pod_set import PodSet, from_spec, from_template
+from webhook.wire.membership import LWS_GROUP, LWS_SIZE
 
 PodSets = Iterator[PodSet]
 
@@ -83,6 +84,9 @@ def _leader_and_workers(leader: PodSet, workers: PodSet, size: int, copies: int)
     workers.size = max(size - has_leader, 0)
     for pod_set in (leader, workers) if has_leader else (workers,):
         pod_set.copies = copies
+        # What its controller adds to each pod.
+        added = {"labels": {LWS_GROUP: "group"}, "annotations": {LWS_SIZE: str(size)}}
+        pod_set.metadata = [Field(added, pod_set.metadata[0].path), *pod_set.metadata]
         yield pod_set
 
 

@@ -8,6 +8,8 @@ from msgspec import Struct
 from webhook.admission.workloads.field import Field
 from webhook.model.findings import Path
 from webhook.model.text import printable
+from webhook.wire.keys import GANG, GANG_SIZE
+from webhook.wire.membership import may_be_member
 from webhook.wire.objects import Pod, PodSpec
 from webhook.wire.requests import UnreadableField
 
@@ -46,6 +48,12 @@ class PodSet(Struct, kw_only=True):
         if len(self.path) == 1 or self.path[-1] != "spec":
             spec = {key: spec.get(key) for key in PodSpec.__struct_encode_fields__}
         return msgspec.json.encode([spec, self.annotations, self._merged("labels")], order="sorted")
+
+    def joins_gang(self, beside_devices: bool) -> bool:
+        """A gang that is not written for npugate is its business only if some member has a device."""
+        annotations = self.annotations
+        written = GANG_SIZE in annotations or GANG in annotations
+        return written or (beside_devices and may_be_member(self._merged("labels"), annotations))
 
     def resource_names(self) -> list[str]:
         blocks = (each[self.bare or "resources"] for each in (*self.containers, *self.init_containers))

@@ -47,7 +47,10 @@ class Workload:
     @cached_property
     def device_sets(self) -> list[PodSet]:
         """Something that only looks like a pod, and has no devices, must not fail for its odd fields."""
-        found = [pod_set for pod_set in self.pod_sets if self.device_names(pod_set.resource_names())]
+        with_devices = {each.path for each in self.pod_sets if self.device_names(each.resource_names())}
+        found = [
+            each for each in self.pod_sets if each.path in with_devices or each.joins_gang(bool(with_devices))
+        ]
         if sum(len(each.containers) + len(each.init_containers) for each in found) > MOST_CONTAINERS:
             raise too_many_containers()
         return found

@@ -29,6 +29,14 @@ a failed webhook, so every field is optional and no regular expression eats into
 {{ include "npugate.cel.anyResource" "[\"huawei.com/ascend\", \"huawei.com/npu\"].exists(start, name.lowerAscii().startsWith(start))" }}
 {{- end }}
 
+{{- define "npugate.cel.namesGang" -}}
+["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in object.metadata.?annotations.orValue({}))
+{{- end }}
+
+{{- define "npugate.cel.labelledMember" -}}
+["leaderworkerset.sigs.k8s.io/group-key", "leaderworkerset.sigs.k8s.io/name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.?labels.orValue({}))
+{{- end }}
+
 {{/* An update that undoes a mutation. Kubernetes would refuse each of these, so no valid update is held up. */}}
 {{- define "npugate.cel.undoesMutation" -}}
 object.spec.?schedulerName != oldObject.spec.?schedulerName ||
@@ -42,7 +50,7 @@ oldObject.spec.?nodeSelector.orValue({}).exists(key, !(key in object.spec.?nodeS
 {{/* The allocation annotations that have fixed names, as JSON. Takes the catalogue. */}}
 {{- define "npugate.allocationKeys" -}}
 {{- $keys := list "hami.io/vgpu-node" "hami.io/vgpu-time" "hami.io/bind-time" "hami.io/bind-phase" "predicate-time"
-  "hami.io/amd-cu-allocated" "npugate.io/sharing" "npugate.io/preempting" }}
+  "hami.io/amd-cu-allocated" "npugate.io/sharing" "npugate.io/preempting" "npugate.io/plan" }}
 {{- range .chips }}
   {{- $keys = append $keys (printf "huawei.com/%s" .) }}
 {{- end }}

@@ -117,16 +117,22 @@ leaderElection:
   resourceNamespace: {{ .Release.Namespace | quote }}
 profiles:
   - schedulerName: {{ include "npugate.schedulerName" . | quote }}
+    pluginConfig:
+      # The extender counts these. It has no managedResources, so that it also sees a gang's members with no device.
+      - name: NodeResourcesFit
+        args:
+          ignoredResources: {{ toJson (include "npugate.catalogue" . | fromYaml).resources }}
 extenders:
-  - urlPrefix: http://127.0.0.1:9444
+  - urlPrefix: http://127.0.0.1:9444/gangs
     filterVerb: filter
     prioritizeVerb: prioritize
-    bindVerb: bind
+    preemptVerb: preempt
     weight: 1
     nodeCacheCapable: true
     httpTimeout: 30s
-    managedResources:
-      {{- range (include "npugate.catalogue" . | fromYaml).resources }}
-      - {name: {{ quote . }}, ignoredByScheduler: true}
-      {{- end }}
+  # A member waits in bind for the rest of its gang, and must not be forgotten meanwhile.
+  - urlPrefix: http://127.0.0.1:9444/gangs
+    bindVerb: bind
+    nodeCacheCapable: true
+    httpTimeout: 10m
 {{- end }}

@@ -131,6 +131,16 @@ readinessProbe:
 --scheduler-name={{ include "npugate.schedulerName" . }}
 --node-scheduler-policy={{ .Values.scheduler.nodePolicy }}
 --gpu-scheduler-policy={{ .Values.scheduler.devicePolicy }}
+{{- if .Values.scheduler.enabled }}
+--reserve-after={{ .Values.scheduler.reserveAfter }}
+--reserve-for={{ .Values.scheduler.reserveFor }}
+--gang-timeout={{ .Values.scheduler.gangTimeout }}
+{{- if .Values.scheduler.evictPartialGangs }}
+--evict-partial-gangs
+{{- end }}
+{{- else }}
+--admission-only
+{{- end }}
 {{- if .Values.scheduler.preemption }}
 {{- if not .Values.scheduler.enabled }}
 {{- fail "scheduler.preemption needs scheduler.enabled: with admission only, the other scheduler decides" }}

@@ -31,6 +31,7 @@ metadata:
     {{- include "npugate.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
   {{- if .Values.admission.workloadGroups }}
   # kubectl scale sends only a count, so the workload is read for its pods.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
@@ -74,7 +75,11 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
-  {{- if .Values.scheduler.preemption }}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  # These may make a gang's later members only once the first one runs.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  {{- if or .Values.scheduler.preemption .Values.scheduler.evictPartialGangs }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- end }}

@@ -35,6 +35,9 @@ annotations:
 {{- $catalogue := include "npugate.catalogue" . | fromYaml }}
 {{- $ca := include "npugate.caBundle" . }}
 {{- $devicePod := include "npugate.cel.devicePod" $catalogue }}
+{{- if .Values.scheduler.enabled }}
+{{- $devicePod = printf "(%s ||\n%s)" (include "npugate.cel.namesGang" .) $devicePod }}
+{{- end }}
 {{- $allocationKeys := include "npugate.allocationKeys" $catalogue | fromJsonArray }}
 {{- $guardedKeys := append $allocationKeys "huawei.com/vnpu-mode" -}}
 apiVersion: admissionregistration.k8s.io/v1
@@ -70,13 +73,18 @@ webhooks:
     {{- include "npugate.optOut" . | nindent 4 }}
     failurePolicy: Ignore
     timeoutSeconds: 3
+    # LeaderWorkerSet's own webhook labels its pods, and may run after this one.
+    reinvocationPolicy: IfNeeded
     matchConditions:
       - name: asks-for-no-device
         expression: |-
           {{- printf "!%s" $devicePod | nindent 10 }}
       {{- if not $catalogue.overwriteEnv }}
-      - name: names-an-npu-or-overwrite-env
+      - name: names-an-npu-a-gang-or-overwrite-env
         expression: |-
+          {{- if .Values.scheduler.enabled }}
+          {{- include "npugate.cel.labelledMember" . | nindent 10 }} ||
+          {{- end }}
           {{- include "npugate.cel.nearMiss" . | nindent 10 }}
       {{- end }}
   - name: reapply.mutate.npugate.io

@@ -1,0 +1,109 @@
+"""Which of a gang's pods must be placed together, and which of them share a SuperPod."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Set
+
+from msgspec.structs import replace
+
+from webhook.model.demand import Applicant
+from webhook.model.gang import Gang
+from webhook.model.group import Group, Member
+from webhook.model.holding import Holding
+from webhook.model.text import printable
+from webhook.state.ledger import Ledger
+from webhook.wire.objects import NOTHING
+
+Offers = Callable[[Applicant], Set[str] | None]  # None: not known.
+
+
+def group_for(
+    gang: Gang,
+    pod: Applicant | None,
+    ledger: Ledger,
+    offers: Offers,
+    under_way: Mapping[str, str] = NOTHING,
+    shape: Applicant | None = None,
+) -> Group | str:
+    """The group that a waiting member is placed in, or why there is none yet.
+
+    Those `under_way` have their nodes already. Members that do not exist yet are taken to have `shape`.
+    """
+    if not gang.size:
+        return printable(f"gang {gang.name} waits for its PodGroup")
+    waiting = [each for each in gang.waiting if each.uid not in under_way]
+    missing = gang.missing - (len(gang.waiting) - len(waiting))
+    absent = stand_ins(gang, shape, missing - len(waiting)) if shape else []
+    if len(waiting) + len(absent) < missing:
+        return printable(
+            f"gang {gang.name} has {gang.size - missing + len(waiting)} of its {gang.size} members"
+        )
+    together = (waiting + absent)[:missing] if missing > 0 else []
+    if together and pod and pod.uid not in {each.uid for each in together}:
+        return printable(f"the first {gang.size} members of gang {gang.name} go before it")
+    blocks, anchors = _blocks(gang, together or waiting, ledger, under_way)
+    if pod and not together:  # Members past the size go one by one, or a block at a time.
+        together = [
+            each for each in waiting if pod.uid in blocks and blocks.get(each.uid) == blocks[pod.uid]
+        ] or [pod]
+    members = []
+    for applicant in together:
+        is_absent = applicant.uid.startswith(gang.key)
+        offered = ledger.nodes_for(applicant.host) if is_absent else offers(applicant)
+        if offered is None:
+            return printable(f"kube-scheduler has found no node for {applicant.name}, of gang {gang.name}")
+        members.append(Member(applicant, offered, block=blocks.get(applicant.uid), absent=is_absent))
+    return Group(members, gang.key, anchors)
+
+
+def stand_ins(gang: Gang, shape: Applicant, count: int) -> list[Applicant]:
+    """They rank after every member that exists."""
+    assert shape.gang
+    last = replace(shape.gang, rank=None)
+    return [
+        replace(shape, uid=f"{gang.key}/absent-{number}", name=f"~{number}", gang=last)
+        for number in range(count)
+    ]
+
+
+def _blocks(
+    gang: Gang, waiting: list[Applicant], ledger: Ledger, under_way: Mapping[str, str]
+) -> tuple[dict[str, int], dict[int | None, str]]:
+    """Each waiting pod's block, and the SuperPod of each block that has begun."""
+    pods: list[tuple[Applicant | Holding, int, str]] = [(pod, len(pod.uses), pod.node) for pod in gang.bound]
+    pods += [
+        (pod, pod.demand.devices, under_way.get(pod.uid, ""))
+        for pod in (*waiting, *(each for each in gang.waiting if each.uid in under_way))
+    ]
+    pods.sort(key=lambda each: each[0].gang.order(each[0].name) if each[0].gang else (0, ""))
+    placed: Counter[str] = Counter()
+    for _, devices, node in pods:
+        placed[ledger.super_pod_of(node)] += devices
+    del placed[""]
+    if not gang.block:
+        return {}, {None: placed.most_common(1)[0][0]} if placed else {}
+    blocks: dict[str, int] = {}
+    anchors: dict[int | None, str] = {}
+    before = 0
+    for pod, devices, node in pods:
+        block, home = before // gang.block, ledger.super_pod_of(node)
+        if devices and not node:
+            blocks[pod.uid] = block
+        elif devices and home and anchors.setdefault(block, home) != home:
+            return _by_vacancy(gang.block, waiting, placed)
+        before += devices
+    return blocks, anchors
+
+
+def _by_vacancy(
+    size: int, waiting: list[Applicant], placed: Counter[str]
+) -> tuple[dict[str, int], dict[int | None, str]]:
+    """Where a replacement has a new name, its order says nothing. It goes where a block is short."""
+    short = [(home, -devices % size) for home, devices in sorted(placed.items()) if devices % size]
+    blocks, block, filled = {}, 0, 0
+    for pod in waiting:
+        if pod.demand.devices:
+            blocks[pod.uid] = block
+            filled += pod.demand.devices
+            if filled >= (short[block][1] if block < len(short) else size):
+                block, filled = block + 1, 0
+    return blocks, {number: home for number, (home, _) in enumerate(short)}

@@ -1,0 +1,22 @@
+"""A pod's place in a gang."""
+
+import re
+
+from msgspec import Struct
+
+
+class Membership(Struct, frozen=True, gc=False):
+    key: str  # The same for a gang's members, and for no other pod in the cluster.
+    name: str  # For people.
+    size: int  # 0: its PodGroup says.
+    rank: int | None = None
+    block: int = 0  # The devices of one run of ranks that must lie in one SuperPod.
+    pod_group: str = ""
+    controller: str = ""  # Its UID.
+    # The resource and name of a workload that may make the later members only once the earlier ones run.
+    maker: tuple[str, str] | None = None
+
+    def order(self, pod_name: str) -> tuple[float, str]:
+        """Numbers in names go by value, so that worker-2 comes before worker-10."""
+        padded = re.sub("[0-9]+", lambda number: number[0].zfill(10), pod_name)
+        return float("inf") if self.rank is None else self.rank, padded
