@@ -16,10 +16,11 @@ CHIPS = """\
   memoryAllocatable: 32768
   memoryCapacity: 32768
   aiCore: 20
+  aiCPU: 7
   runtimeClassName:
   templates:
-  - {name: vir10_3c_16g, memory: 16384, aiCore: 10}
-  - {name: vir05_1c_8g, memory: 8192, aiCore: 5}
+  - {name: vir10_3c_16g, memory: 16384, aiCore: 10, aiCPU: 3}
+  - {name: vir05_1c_8g, memory: 8192, aiCore: 5, aiCPU: 1}
 """
 OLD = f"nvidia:\n  resourceCountName: nvidia.com/gpu\nvnpus:\n{CHIPS}"
 NEW = f"vnpus:\n  hamiVnpuCore: false\n  configs:\n{textwrap.indent(CHIPS, '  ')}"

@@ -81,11 +81,29 @@
     - {containers: [{memory: 1024, core: 50}], placed: true}
     - {containers: [{memory: 1024, core: 50}], placed: true}
 - name: a full-core init container holds the device until it ends
-  node: {chip: Ascend910B3, devices: 1, soft: true, devcore: 150}
+  node: {chip: Ascend910B3, devices: 2, soft: true, devcore: 150}
   steps:
-    - {containers: [{kind: init, memory: 1024, core: 100}, {memory: 1024, core: 20}, {memory: 1024, core: 20}], placed: true}
+    - {containers: [{kind: init, memory: 1024, core: 100}, {memory: 1024, core: 70}, {memory: 1024, core: 70}], placed: true}
     - {containers: [{memory: 1024, core: 30}], refused: ExclusiveDeviceAllocateConflict}
     - {init_done: 0, containers: [{memory: 1024, core: 30}], placed: true}
+- name: containers that must share an NPU are each booked the largest slice
+  node: {chip: Ascend910B3, devices: 1, soft: true}
+  steps:
+    - {containers: [{memory: 4096, core: 10}, {memory: 40960, core: 50}], refused: CardSlicesUnequal}
+    - {containers: [{memory: 30000, core: 10}, {memory: 2000, core: 10}], placed: true}
+    - {containers: [{memory: 5537, core: 10}], refused: CardInsufficientMemory}
+    - {containers: [{memory: 5536, core: 10}], placed: true}
+- name: a whole-device init container leaves its app the whole device
+  node: {chip: Ascend910B3, devices: 1}
+  steps:
+    - {containers: [{kind: init}, {memory: 16384}], placed: true}
+    - {init_done: 0, containers: [{memory: 16384}], refused: CardInsufficientMemory}
+- name: templates run out of AI CPUs before memory
+  node: {chip: Ascend910B2, devices: 1}
+  steps:
+    - {containers: [{memory: 32768}], placed: true}
+    - {containers: [{memory: 8192}, {memory: 8192}, {memory: 8192}], placed: true}
+    - {containers: [{memory: 8192}], refused: CardInsufficientAICPU}
 - name: init containers run one at a time; sidecars stay
   node: {chip: Ascend910B3, devices: 1, soft: true, devcore: 150}
   steps:

@@ -5,6 +5,9 @@ import itertools
 import json
 import threading
 from collections import Counter, defaultdict
+from functools import reduce
+from itertools import islice
+from operator import or_
 from typing import NamedTuple
 
 from tests.faults import reading
@@ -179,7 +182,7 @@ class Checker:
             return
         host = self.hosts[pod["spec"]["nodeName"]]
         resident, broken = reading.read_grant(pod, host)
-        charges = oracle.charges(host, resident.shape)
+        charges = oracle.charges(host, resident.shape, resident.rows)
         host.residents.append(resident)
         self._held[uid] = namespace, host, resident, charges
         self._charged[namespace] += charges
@@ -230,9 +233,13 @@ class Checker:
             if pod["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items():
                 host = self.hosts[node["metadata"]["name"]]
                 with self._lock:
-                    rows, charges = oracle.place(host, shape), oracle.charges(host, shape)
-                    if rows and not self._over_quota(namespace, charges, self._charged[namespace] + charges):
-                        return f"{rows} of {host.name}"
+                    # The product offers a node's best devices, so every choice must be within the quota.
+                    choices = list(islice(oracle.assignments(host, shape), 64))
+                    charges = reduce(or_, (oracle.charges(host, shape, rows) for rows in choices), Counter())
+                    if choices and not self._over_quota(
+                        namespace, charges, self._charged[namespace] + charges
+                    ):
+                        return f"{choices[0]} of {host.name}"
         return None
 
     def _probes(self, host):

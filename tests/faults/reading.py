@@ -78,10 +78,13 @@ def read_grant(pod, host):
     # The AMD plugin never takes back an init container's share.
     ended = set() if shape.chip == AMD else _ended_inits(pod)
     asks, rows, broken = [], [], []
-    for position, ask in zip(positions, shape.asks, strict=True):
+    written = tuple(
+        tuple(indexes.get(cell.partition(",")[0], -1) for cell in texts.get(position, "").split(":") if cell)
+        for position in positions
+    )
+    for position, ask, row in zip(positions, oracle.given(host, shape, written), written, strict=True):
         text = texts.get(position, "")
         cells = [cell.split(",") for cell in text.split(":") if cell]
-        row = tuple(indexes.get(cell[0], -1) for cell in cells)
         rules = oracle.flaws(host, shape, ask, row)
         if any((int(memory), int(cores)) != host.grant(ask) for _, _, memory, cores in cells):
             rules.append("wrong amount")

@@ -76,7 +76,7 @@ def test_states_lost_to_a_restart_of_the_api_server_are_judged_too(control_plane
     control_plane.apiserver.restart()
     with checker:
         wait_for(lambda: checker.findings, "the checker to go through what it missed")
-        assert found(checker) == ["past its memory"]
+        assert found(checker) == ["past its memory", "exclusive but shared"]
 
 
 @pytest.mark.parametrize(

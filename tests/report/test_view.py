@@ -83,19 +83,16 @@ def test_a_devices_share_is_summed_before_it_is_rounded(manifest, container, eac
 
 
 def test_a_finished_init_container_holds_nothing():
-    cluster = Cluster(node("n", B3, 1, soft=True, devcore=150))
+    cluster = Cluster(node("n", B3, 2, soft=True, devcore=150))
     pod = cluster.add(sliced(1024, 80, kind="init"), sliced(32768), annotations=SOFT)
     assert values(cluster, "hami_vgpu_core_allocated_ratio") == [80, 50]
     assert (
         values(cluster, "hami_gpu_core_allocated_ratio"),
         values(cluster, "hami_gpu_core_limit_ratio"),
-    ) == ([80], [150])
+    ) == ([80, 50], [150, 150])
     cluster.end_init(pod)
-    assert (
-        values(cluster, "hami_vgpu_core_allocated_ratio")
-        == values(cluster, "hami_gpu_core_allocated_ratio")
-        == [50]
-    )
+    assert values(cluster, "hami_vgpu_core_allocated_ratio") == [50]
+    assert values(cluster, "hami_gpu_core_allocated_ratio") == [0, 50]
 
 
 def test_an_unknown_total_leaves_the_share_out():

@@ -12,6 +12,8 @@ from tests.sandbox.manifests import AMD, CHIPS
 
 DIES = "Ascend910C"
 SOFT, TEMPLATE = "hami-core", "template"
+# The AI CPUs of a device, and of its templates by MiB. On no other chip do they run out before the memory.
+AI_CPUS = {"Ascend910B2": (6, {8192: 1, 16384: 1, 32768: 3})}
 
 Rows = tuple[tuple[int, ...], ...]  # The device indexes of each container.
 
@@ -26,6 +28,8 @@ class Quirk(Enum):
     SIDECAR_AS_INIT = "A sidecar is booked beside the app containers, not as an init container"
     AMD_INIT_PEAK = "An AMD init container keeps its compute units, as the plugin does"
     TYPE_BY_PREFIX = "Chip names match exactly, so Ascend910B4 is not Ascend910B4-1"
+    MIXED_SLICES = "Containers on one NPU are each given and booked the largest of their slices"
+    ONLY_MEMORY = "Templates share a device's AI CPUs, and a whole device is not shared if it is oversold"
     ALWAYS_MODULES = "Separated 910C dies need not come in whole modules"
 
 
@@ -119,6 +123,7 @@ class Use(NamedTuple):
     cores: int = 0
     exclusive: bool = False
     pods: int = 0
+    ai_cpus: int = 0
 
 
 def booked(host: Host, quirks: Iterable[Quirk] = ()) -> list[Use]:
@@ -126,13 +131,14 @@ def booked(host: Host, quirks: Iterable[Quirk] = ()) -> list[Use]:
     uses = [Use()] * host.devices
     for _, shape, rows in host.residents:
         for index in {index for row in rows for index in row}:
-            own, rest = _use(host, _asks_on(index, shape, rows), quirks), uses[index]
+            own, rest = _use(host, shape, _asks_on(index, shape, rows), quirks), uses[index]
             uses[index] = Use(
                 rest.slots + own.slots,
                 rest.memory + own.memory,
                 rest.cores + own.cores,
-                rest.exclusive or shape.mutex or (host.chip != AMD and own.cores >= 100),
+                rest.exclusive or own.exclusive or shape.mutex or (host.chip != AMD and own.cores >= 100),
                 rest.pods + 1,
+                rest.ai_cpus + own.ai_cpus,
             )
     return uses
 
@@ -184,7 +190,8 @@ def flaws(host: Host, shape: Shape, ask: Ask, row: Sequence[int]) -> list[str]:
 
 def left(host: Host, use: Use) -> dict[str, int]:
     """What a device in such use has left of each budget."""
-    return {
+    templates = {"AI CPUs": AI_CPUS[host.chip][0] - use.ai_cpus} if host.chip in AI_CPUS else {}
+    return templates | {
         "slots": host.slots - use.slots,
         "memory": host.memory - use.memory,
         "cores": host.core_budget - use.cores,
@@ -201,12 +208,20 @@ def is_overbooked(host: Host) -> bool:
     return any(min(left(host, use).values()) < 0 for use in booked(host))
 
 
-def charges(host: Host, shape: Shape) -> Counter[str]:
-    """What a quota counts for a pod on this host, by its key."""
+def given(host: Host, shape: Shape, rows: Rows) -> list[Ask]:
+    """What each container is due on these devices."""
+    return [
+        _given(host, [ask, *_asks_on(row[0], shape, rows)], ())[0] if row else ask
+        for ask, row in zip(shape.asks, rows, strict=True)
+    ]
+
+
+def charges(host: Host, shape: Shape, rows: Rows) -> Counter[str]:
+    """What a quota counts for a pod on these devices, by its key."""
     _, memory, cores = manifests.resources(shape.chip)
     unstated = 100 if shape.chip == AMD else 0
     peak: Counter[str] = Counter()
-    for moment in _moments(host, list(shape.asks), ()):
+    for moment in _moments(host, given(host, shape, rows), ()):
         peak |= Counter(
             {
                 f"limits.{memory}": sum(ask.count * host.grant(ask)[0] for ask in moment),
@@ -260,20 +275,38 @@ def _moments(host: Host, asks: list[Ask], quirks: Iterable[Quirk]) -> list[list[
     return [*moments, staying]
 
 
-def _use(host: Host, asks: list[Ask], quirks: Iterable[Quirk]) -> Use:
-    if len(asks) == 1:
-        return Use(1, *host.grant(asks[0]))
-    moments = [[host.grant(ask) for ask in moment] for moment in _moments(host, asks, quirks)]
+def _given(host: Host, asks: list[Ask], quirks: Iterable[Quirk]) -> list[Ask]:
+    """What containers that share a device each get."""
+    if host.chip == AMD or Quirk.MIXED_SLICES in quirks:
+        return asks
+    memory, cores = (max(amounts) for amounts in zip(*map(host.grant, asks), strict=True))
+    return [ask._replace(memory=memory, cores=cores) for ask in asks]
+
+
+def _use(host: Host, shape: Shape, asks: list[Ask], quirks: Iterable[Quirk]) -> Use:
+    moments = [list(map(host.grant, each)) for each in _moments(host, _given(host, asks, quirks), quirks)]
+    is_carved = host.chip != AMD and shape.mode != SOFT and Quirk.ONLY_MEMORY not in quirks
+    ai_cpus = AI_CPUS[host.chip][1] if is_carved and host.chip in AI_CPUS else {}
     return Use(
         max(map(len, moments)),
         max(sum(memory for memory, _ in moment) for moment in moments),
         max(sum(cores for _, cores in moment) for moment in moments),
+        is_carved and any(not 0 < ask.memory < CHIPS[host.chip][0] for ask in asks),
+        ai_cpus=max(sum(ai_cpus.get(memory, 0) for memory, _ in moment) for moment in moments),
     )
 
 
 def _takes(host: Host, others: Use, shape: Shape, asks: list[Ask], quirks: Iterable[Quirk]) -> bool:
     """Whether a device that others use so much takes the last of these containers, beside the rest."""
-    own, (_, cores) = _use(host, asks, quirks), host.grant(asks[-1])
+    own, (_, cores) = _use(host, shape, asks, quirks), host.grant(asks[-1])
+    # The plugin reads one size for a container, whatever its other devices were granted.
+    for ask, raised in zip(asks, _given(host, asks, quirks), strict=True):
+        if ask.count > 1 + host.paired and host.grant(ask) != host.grant(raised):
+            return False
+    if own.exclusive and others.slots + own.slots > 1:
+        return False
+    if own.ai_cpus > left(host, others).get("AI CPUs", 0):
+        return False
     budget = host.core_budget
     if Quirk.CORE_BUDGET in quirks:
         budget = 100 if shape.mode == SOFT else host.cores

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Final, Literal
 
-from webhook.filter.checks import grant_on, needs, obstacle
+from webhook.filter.checks import needs, obstacle, written
 from webhook.filter.picking import Merit, Unit, pick, units, whole_modules
 from webhook.model.demand import Ask, ChipDemand, Demand, peak
 from webhook.model.device import Load
-from webhook.model.holding import Grant
+from webhook.model.holding import Grant, use_of
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 # Past any of these the answer is undecided, so one odd pod cannot stall the scheduler.
@@ -178,14 +178,18 @@ class Assigner:
         def merit(load: Load) -> Merit:
             device = load.device
             mine = own.get(device.id)
-            slots, memory, cores = needs(device, chip, ask, mine)
+            use = needs(device, chip, ask, mine)
             fullness = (
-                weights.slot * (load.slots + slots) / device.slots
-                + weights.memory * (load.memory + memory) / device.memory
-                + weights.core * (load.cores + cores) / (device.cores or 1)
+                weights.slot * (load.slots + use.slots) / device.slots
+                + weights.memory * (load.memory + use.memory) / device.memory
+                + weights.core * (load.cores + use.cores) / (device.cores or 1)
             )
             # A device that an init container has finished with costs the pod nothing more.
-            new = not mine or slots > peak((grant.kind, 1) for grant in mine)
+            new: float = not mine or use.slots > peak((grant.kind, 1) for grant in mine)
+            if mine and not chip.vendor.mixes_slices:
+                # Slices that are raised to the largest waste memory, so the least waste comes first.
+                waste = use.memory - use_of(written(device, chip, ask, mine)).memory
+                new = 1 + waste if waste else new
             if len(order) == 1 and order[0] != "numa":
                 return (new, fullness if order[0] == "spread" else -fullness)
             keys = {"spread": fullness, "binpack": -fullness, "numa": device.numa}
@@ -196,8 +200,7 @@ class Assigner:
     def _with(self, own: _Own, ask: Ask, chosen: list[Load]) -> _Own:
         grown = dict(own)
         for load in chosen:
-            grants = (*own.get(load.device.id, ()), grant_on(load.device, self._chip, ask))
-            grown[load.device.id] = tuple(sorted(grants, key=lambda grant: grant.position))
+            grown[load.device.id] = tuple(written(load.device, self._chip, ask, own.get(load.device.id, ())))
         return grown
 
 
@@ -213,6 +216,8 @@ def _likeness(load: Load, own: _Own) -> object:
         load.slots,
         load.memory,
         load.cores,
+        load.ai_cores,
+        load.ai_cpus,
         mine,
     )
 

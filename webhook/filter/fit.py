@@ -9,7 +9,7 @@ from webhook.filter.picking import network_share
 from webhook.model.catalogue import Chip
 from webhook.model.demand import Applicant, ChipDemand, Demand
 from webhook.model.device import NodeInfo, NodeState, node_state
-from webhook.model.holding import Holding, uses_of
+from webhook.model.holding import Grant, Holding, by_device, levelled, uses_of
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 _NETWORK_WEIGHT = 10
@@ -21,12 +21,7 @@ class Placement(Struct, frozen=True, gc=False):
     assignments: list[tuple[Chip, Assignment]]
 
     def holding(self, applicant: Applicant) -> Holding:
-        grants = tuple(
-            grant_on(load.device, chip, ask)
-            for chip, assignment in self.assignments
-            for ask, loads in assignment
-            for load in loads
-        )
+        grants = tuple(grant for chip, assignment in self.assignments for grant in _grants(chip, assignment))
         return Holding(
             applicant.uid,
             applicant.namespace,
@@ -41,8 +36,17 @@ class Placement(Struct, frozen=True, gc=False):
             priority=applicant.priority,
             created=applicant.created,
             requests=applicant.host.requests,
+            traits=applicant.traits,
             gang=applicant.gang,
         )
+
+
+def _grants(chip: Chip, assignment: Assignment) -> list[Grant]:
+    grants = [grant_on(load.device, chip, ask) for ask, loads in assignment for load in loads]
+    if chip.vendor.mixes_slices or len(assignment) == 1:
+        return grants
+    largest = {device: levelled(shared)[0] for (_, device), shared in by_device(grants).items()}
+    return [grant.as_large_as(largest[grant.device]) for grant in grants]
 
 
 def fit(state: NodeState, demand: Demand, effort: Effort | None = None) -> Placement | Undecided | None:

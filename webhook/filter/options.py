@@ -21,7 +21,7 @@ class Options:
         self.member = member
         self.applicant = applicant = member.applicant
         self.nodes = member.offered if nodes is None else nodes
-        self.allowance = Allowance(simulation, applicant.namespace)
+        self.allowance = Allowance(simulation, applicant)
         self.over_quota = self.allowance.refuses_anywhere(applicant.demand)
         self._ranking = simulation.ranking(applicant.demand, self.nodes)
 
@@ -87,8 +87,8 @@ class Options:
         state = self.simulation.state(node)
         if state and (lacking := self.host_refusal(state.info)):
             return lacking
-        # The memory of a whole device is known only once the node is.
-        asks = (ask for wanted in self.applicant.demand.chips for ask in wanted.asks)
-        if self.allowance.limits and not all(ask.memory for ask in asks):
+        # The memory of a whole device is known only once the node is, and so is which slices are raised.
+        chips = self.applicant.demand.chips
+        if self.allowance.limits and any(len(each.asks) > 1 or not each.asks[0].memory for each in chips):
             return self.allowance.refuses(self.holding_on(node))
         return None

@@ -3,18 +3,21 @@
 from collections.abc import Mapping
 
 from webhook.filter.simulation import Simulation
-from webhook.model.demand import Demand, peak
+from webhook.model.demand import Applicant, Demand, peak
 from webhook.model.holding import Holding, quota_charges
+from webhook.model.quota import Limit
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 
 class Allowance:
-    """What a namespace has left in a simulation."""
+    """What the quotas that cover a pod have left in a simulation."""
 
-    def __init__(self, simulation: Simulation, namespace: str) -> None:
+    def __init__(self, simulation: Simulation, pod: Applicant) -> None:
         self._catalogue = simulation.ledger.settings.catalogue
-        self.limits = simulation.ledger.quotas.limits(namespace)
-        self._used = {resource: simulation.charged(namespace, resource) for resource in self.limits}
+        self.limits = [
+            each for each in simulation.ledger.quotas.limits(pod.namespace) if each.covers(pod.traits)
+        ]
+        self._used = {limit: simulation.charged(pod.namespace, limit) for limit in self.limits}
 
     def refuses(self, holding: Holding) -> Refusal | None:
         return (
@@ -29,13 +32,17 @@ class Allowance:
     def refuses_for_ever(self, demand: Demand) -> Refusal | None:
         return self._exceeded(_least_charges(demand), {})
 
-    def _exceeded(self, charges: Mapping[str, int], used: Mapping[str, int]) -> Refusal | None:
+    def _exceeded(self, charges: Mapping[str, int], used: Mapping[Limit, int]) -> Refusal | None:
         for resource, needed in charges.items():
-            if needed and resource in self.limits:
-                free = max(self.limits[resource] - used.get(resource, 0), 0)
-                if needed > free:
-                    detail = f"limits.{resource}: needs {needed}, {free} of {self.limits[resource]} left"
-                    return Refusal((Shortfall(Reason.QUOTA, needed, free, detail=detail),))
+            left = [
+                (each.amount - used.get(each, 0), each.amount)
+                for each in self.limits
+                if each.resource == resource
+            ]
+            free, amount = min(left, default=(needed, 0))
+            if needed > (free := max(free, 0)):
+                detail = f"limits.{resource}: needs {needed}, {free} of {amount} left"
+                return Refusal((Shortfall(Reason.QUOTA, needed, free, detail=detail),))
         return None
 
 

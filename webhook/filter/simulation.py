@@ -9,7 +9,8 @@ from webhook.filter.ranking import Ranking, Rankings
 from webhook.model.demand import Demand
 from webhook.model.device import NodeInfo, NodeState, node_state
 from webhook.model.group import Group
-from webhook.model.holding import Holding, quota_charges
+from webhook.model.holding import Holding
+from webhook.model.quota import Account, Limit, accounts_of
 from webhook.state.totals import Totals
 
 
@@ -29,7 +30,7 @@ class Simulation:
         self._shared: dict[Demand, Ranking] = {}
         self._own: dict[Demand, Ranking] = {}
         self._nodes: dict[str, _Node] = {}
-        self._charged, self._requested = Totals(), Totals()
+        self._charged, self._requested = Totals[Account](), Totals[str]()
         # Each step's node, that node before it, and the holding that it counted with which sign.
         self._steps: list[tuple[str, _Node | None, Holding | None, int]] = []
 
@@ -95,10 +96,9 @@ class Simulation:
             node.state = node_state(node.info, node.holdings.values())
         return node.state
 
-    def charged(self, namespace: str, resource: str) -> int:
-        return self.ledger.charged.of(namespace).get(resource, 0) + self._charged.of(namespace).get(
-            resource, 0
-        )
+    def charged(self, namespace: str, limit: Limit) -> int:
+        sums = self.ledger.charged.of(namespace), self._charged.of(namespace)
+        return sum(amount for each in sums for account, amount in each.items() if limit.counts(account))
 
     def requested(self, node: str, resource: str) -> int:
         return self.ledger.requested.of(node).get(resource, 0) + self._requested.of(node).get(resource, 0)
@@ -133,5 +133,6 @@ class Simulation:
         if holding:
             self._requested.add(name, holding.requests, sign)
             if self.ledger.quotas.limits(holding.namespace):
-                charges = quota_charges(holding.grants, self.ledger.settings.catalogue)
-                self._charged.add(holding.namespace, charges.items(), sign)
+                self._charged.add(
+                    holding.namespace, accounts_of(holding, self.ledger.settings.catalogue), sign
+                )

@@ -24,6 +24,16 @@ class Template(Struct, frozen=True):
 
     name: str
     memory: int
+    ai_cores: int = 0
+    ai_cpus: int = 0
+
+
+class Carving(Struct, frozen=True, gc=False):
+    """What the driver itself sets aside for a container, however much memory the node oversells."""
+
+    ai_cores: int = 0
+    ai_cpus: int = 0
+    whole: bool = False
 
 
 class ChipKeys(Struct, frozen=True):
@@ -50,6 +60,8 @@ class Chip(Struct, frozen=True, kw_only=True, cache_hash=True):
     memory_allocatable: int = 0
     memory_capacity: int = 0
     templates: tuple[Template, ...] = ()  # Smallest first.
+    ai_cores: int = 0  # That a device has for templates. 0: they are not counted.
+    ai_cpus: int = 0
     max_per_node: int = DEFAULT_MAX_PER_NODE
     runtime_class: str = ""
     overwrite_env: bool = False

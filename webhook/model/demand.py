@@ -5,8 +5,8 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from webhook.model.catalogue import MIB, Chip
-from webhook.model.host import HostNeeds
+from webhook.model.catalogue import MIB, Carving, Chip
+from webhook.model.host import HostNeeds, Traits
 from webhook.model.membership import Membership
 
 Kind = Literal["init", "sidecar", "app"]
@@ -35,6 +35,7 @@ class Ask(Struct, frozen=True):
     count: int
     memory: int  # MiB; 0 is the whole device.
     cores: int  # Percent.
+    carving: Carving | None = None
 
 
 class DeviceFilter(Struct, frozen=True):
@@ -98,6 +99,7 @@ class Applicant(Struct, frozen=True):
     created: float = 0.0
     scheduler: str = ""
     gang: Membership | None = None
+    traits: Traits = ()
 
     @property
     def label(self) -> str:

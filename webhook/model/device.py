@@ -67,6 +67,8 @@ class Load(Struct, gc=False):
     memory: int = 0
     cores: int = 0
     exclusive: bool = False
+    ai_cores: int = 0
+    ai_cpus: int = 0
 
 
 class NodeState(Struct, frozen=True, gc=False):
@@ -99,6 +101,10 @@ def node_state(info: NodeInfo, holdings: Iterable[Holding]) -> NodeState:
             load.cores += use.cores
             if holding.mutex or 0 < load.device.sole_cores <= use.cores:
                 load.exclusive = True
+            if carving := use.carving:
+                load.ai_cores += carving.ai_cores
+                load.ai_cpus += carving.ai_cpus
+                load.exclusive |= carving.whole
     loads = {name: list(chip_loads.values()) for name, chip_loads in by_id.items()}
     return NodeState(info, present, loads, blocked, _usage(loads))
 

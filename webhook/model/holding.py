@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from webhook.model.catalogue import Catalogue
+from webhook.model.catalogue import Carving, Catalogue
 from webhook.model.demand import Kind, peak
-from webhook.model.host import Requests
+from webhook.model.host import Requests, Traits
 from webhook.model.membership import Membership
 
 
@@ -20,6 +21,10 @@ class Grant(Struct, frozen=True, gc=False):
     memory: int
     cores: int  # As booked: percent, or compute units.
     percent: int  # As asked, which is what a quota counts.
+    carving: Carving | None = None
+
+    def as_large_as(self, other: "Grant") -> "Grant":
+        return replace(other, position=self.position, kind=self.kind)
 
 
 class Use(Struct, frozen=True, gc=False):
@@ -30,6 +35,7 @@ class Use(Struct, frozen=True, gc=False):
     slots: int
     memory: int
     cores: int
+    carving: Carving | None = None
 
 
 class Handover(Struct, frozen=True, gc=False):
@@ -56,7 +62,9 @@ class Holding(Struct, frozen=True, gc=False):
     ends_by: float | None = None  # Set once the pod is terminating.
     handover: Handover | None = None
     unreadable: tuple[tuple[str, str], ...] = ()  # Each chip whose grant cannot be read, and why.
+    missed: tuple[Grant, ...] = ()  # As written, where the plugin gave another container's slice instead.
     requests: Requests = ()
+    traits: Traits = ()
     owner: str = ""  # Its controller, as Kind/name.
     gang: Membership | None = None
     bound_at: float = 0.0  # Known only for a gang's member that npugate bound.
@@ -70,14 +78,32 @@ def use_of(grants: Sequence[Grant]) -> Use:
     """What a pod's grants on one device, in pod order, add up to."""
     first = grants[0]
     if len(grants) == 1:
-        return Use(first.chip, first.device, 1, first.memory, first.cores)
+        return Use(first.chip, first.device, 1, first.memory, first.cores, first.carving)
     return Use(
         first.chip,
         first.device,
         peak((grant.kind, 1) for grant in grants),
         peak((grant.kind, grant.memory) for grant in grants),
         peak((grant.kind, grant.cores) for grant in grants),
+        _carving_of([(grant.kind, grant.carving) for grant in grants if grant.carving]),
     )
+
+
+def _carving_of(parts: list[tuple[Kind, Carving]]) -> Carving | None:
+    if not parts:
+        return None
+    return Carving(
+        peak((kind, part.ai_cores) for kind, part in parts),
+        peak((kind, part.ai_cpus) for kind, part in parts),
+        any(part.whole for _, part in parts),
+    )
+
+
+def levelled(grants: Sequence[Grant]) -> list[Grant]:
+    """A pod's grants on one device, each raised to the most memory and cores that any of them has."""
+    cores = max(grant.cores for grant in grants)
+    largest = replace(max(grants, key=lambda grant: grant.memory), cores=cores, percent=cores)
+    return [grant.as_large_as(largest) for grant in grants]
 
 
 def by_device(grants: Iterable[Grant]) -> dict[tuple[str, str], list[Grant]]:

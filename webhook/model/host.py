@@ -18,6 +18,9 @@ class _Value(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
+Traits = tuple[tuple[str, str], ...]  # The quota scopes that a pod is in, as if they were its labels.
+
+
 class Requirement(_Value, frozen=True):
     key: str | None = None
     operator: str | None = None

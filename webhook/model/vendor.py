@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from webhook.model.catalogue import Catalogue, Chip
+    from webhook.model.catalogue import Carving, Catalogue, Chip
     from webhook.model.demand import Ask, Kind
     from webhook.model.device import Device
     from webhook.model.holding import Grant
@@ -60,6 +60,10 @@ class Vendor(ABC):
 
     def given_memory(self, chip: "Chip", memory: int, mode: str | None) -> int:
         return memory
+
+    def carving(self, chip: "Chip", memory: int, mode: str | None) -> "Carving | None":
+        """None where software shares the device."""
+        return None
 
     def serves(self, chip: "Chip", asks: Sequence["Ask"], mode: str | None, soft: bool) -> bool:
         """Whether a node can slice in the way that a pod needs."""

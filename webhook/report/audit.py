@@ -149,16 +149,19 @@ def _inventory_faults(state: NodeState) -> Iterator[Fault]:
 
 def _overbooked(state: NodeState) -> Iterator[Fault]:
     sharers = Counter((use.chip, use.device) for holding in state.holdings for use in holding.uses)
-    for chip, loads in state.loads.items():
+    for name, loads in state.loads.items():
+        chip = state.info.inventories[name].chip
         for load in loads:
             device = load.device
             budgets = (
                 ("slots", load.slots, device.slots),
                 ("MiB", load.memory, device.memory),
                 ("cores", load.cores, device.cores),
+                ("AI cores", load.ai_cores, chip.ai_cores or load.ai_cores),
+                ("AI CPUs", load.ai_cpus, chip.ai_cpus or load.ai_cpus),
             )
             excess = [f"{booked} of {budget} {unit}" for unit, booked, budget in budgets if booked > budget]
-            if load.exclusive and sharers[chip, device.id] > 1:
+            if load.exclusive and sharers[name, device.id] > 1:
                 excess.append("a pod that must have it alone")
             if excess:
                 pods = [
@@ -176,6 +179,13 @@ def _grant_faults(holding: Holding, state: NodeState) -> Iterator[Fault]:
 
     for chip, why in holding.unreadable:
         yield fault("unreadable", f"{why}; no pod gets {chip} on this node until it ends")
+    for grant in {grant.position: grant for grant in holding.missed}.values():
+        message = (
+            f"container {quoted(holding.containers[grant.position])} was granted {grant.memory} MiB"
+            f"{f' and {grant.cores} % of the cores' * bool(grant.cores)}, but the plugin gave it the slice "
+            f"of the pod's last container on {quoted(grant.device)}; create the pod again"
+        )
+        yield fault("unequal-slices", message)
     dies: Counter[tuple[str, int, int | None]] = Counter()
     for grant in holding.grants:
         inventory = state.info.inventories.get(grant.chip)

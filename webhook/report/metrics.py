@@ -69,7 +69,7 @@ def node_series(state: NodeState, catalogue: Catalogue, legacy: bool) -> dict[st
 
 def quota_series(ledger: Ledger, legacy: bool) -> dict[str, str]:
     lines: Lines = defaultdict(list)
-    booked = Totals()
+    booked = Totals[str]()
     for booking in ledger.bookings.active.values():
         booked.add(
             booking.holding.namespace,
@@ -78,11 +78,12 @@ def quota_series(ledger: Ledger, legacy: bool) -> dict[str, str]:
     for namespace in sorted(
         {namespace for namespace, _ in ledger.quotas.names()}.union(ledger.charged.owners())
     ):
-        limits = ledger.quotas.limits(namespace)
-        used = {
-            name: amount - booked.of(namespace).get(name, 0)
-            for name, amount in ledger.charged.of(namespace).items()
-        }
+        # A series is for the whole namespace, which a quota with scopes does not limit.
+        loosest_first = sorted(ledger.quotas.limits(namespace), key=lambda limit: -limit.amount)
+        limits = {limit.resource: limit.amount for limit in loosest_first if not limit.scope}
+        used = {resource: -amount for resource, amount in booked.of(namespace).items()}
+        for (resource, _), amount in ledger.charged.of(namespace).items():
+            used[resource] = used.get(resource, 0) + amount
         for resource in sorted(limits.keys() | {name for name, amount in used.items() if amount}):
             space, name = _quoted(namespace), _quoted(resource)
             rest = f'limit="{limits.get(resource, 0)}",{_ZONE}}} {used.get(resource, 0)}'

@@ -16,6 +16,9 @@ _DEVICE_STATES = {
     Reason.CORES_EXHAUSTED: ("has no cores left", "have no cores left"),
     Reason.MEMORY: ("lacks memory", "lack memory"),
     Reason.CORES: ("lacks cores", "lack cores"),
+    Reason.AI_CORES: ("lacks AI cores for the template", "lack AI cores for the template"),
+    Reason.AI_CPUS: ("lacks AI CPUs for the template", "lack AI CPUs for the template"),
+    Reason.UNEQUAL: ("cannot give each container the largest slice, as containers on one NPU need",) * 2,
 }
 
 

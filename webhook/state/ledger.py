@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from webhook.model.demand import Applicant
 from webhook.model.device import NodeInfo, NodeState, node_state
 from webhook.model.errors import InputError
-from webhook.model.holding import Handover, Holding, quota_charges
+from webhook.model.holding import Handover, Holding
 from webhook.model.host import HostNeeds, Requests
 from webhook.model.policy import Settings
+from webhook.model.quota import Account, accounts_of
 from webhook.state.bookings import Bookings
 from webhook.state.changes import Changes
 from webhook.state.gangs import Gangs
@@ -46,8 +47,8 @@ class Ledger:
         self.gangs = Gangs(settings, self.bookings, self.changes)
         self.unserved: dict[str, Holding] = {}  # Bound pods that their plugin has yet to serve.
         self.quotas = Quotas(settings.catalogue, self.changes)
-        self.charged = Totals()  # Against quotas, by namespace.
-        self.requested = Totals()  # CPU, memory and the like, by node.
+        self.charged = Totals[Account]()  # Against quotas, by namespace.
+        self.requested = Totals[str]()  # CPU, memory and the like, by node.
         self.priorities: Counter[int] = Counter()
         self.unknown: list[str] = []  # In words, what its source does not say of the nodes.
         self._counted: dict[str, Holding] = {}
@@ -202,9 +203,7 @@ class Ledger:
             self._touch(new.node, gain=False)
 
     def _count(self, holding: Holding, sign: int) -> None:
-        self.charged.add(
-            holding.namespace, quota_charges(holding.grants, self.settings.catalogue).items(), sign
-        )
+        self.charged.add(holding.namespace, accounts_of(holding, self.settings.catalogue), sign)
         self.requested.add(holding.node, holding.requests, sign)
         self.priorities[holding.priority] += sign
         if not self.priorities[holding.priority]:

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from webhook.model.catalogue import Catalogue
 from webhook.model.errors import InputError
+from webhook.model.quota import Limit
 from webhook.state.changes import Changes
 from webhook.wire.objects import NOTHING, ResourceQuota
 from webhook.wire.quotas import RequestQuota, read_quota, read_request_quotas
@@ -14,14 +15,10 @@ class Quotas:
         self._catalogue = catalogue
         self._changes = changes
         # By namespace and name: the limits that npugate enforces, and those that the API server does.
-        self._quotas: dict[str, dict[str, tuple[dict[str, int], list[RequestQuota]]]] = {}
+        self._quotas: dict[str, dict[str, tuple[list[Limit], list[RequestQuota]]]] = {}
 
-    def limits(self, namespace: str) -> dict[str, int]:
-        tightest: dict[str, int] = {}
-        for limits, _ in self._quotas.get(namespace, NOTHING).values():
-            for resource, limit in limits.items():
-                tightest[resource] = min(limit, tightest.get(resource, limit))
-        return tightest
+    def limits(self, namespace: str) -> list[Limit]:
+        return [limit for limits, _ in self._quotas.get(namespace, NOTHING).values() for limit in limits]
 
     def on_requests(self, namespace: str) -> list[RequestQuota]:
         return [quota for _, quotas in self._quotas.get(namespace, NOTHING).values() for quota in quotas]
@@ -35,7 +32,7 @@ class Quotas:
         with suppress(InputError):  # The API server has checked it, so only an absurdly large limit fails.
             read = read_quota(quota, self._catalogue), read_request_quotas(quota, self._catalogue)
             self._quotas.setdefault(quota.namespace, {})[quota.name] = read
-        if self.limits(quota.namespace) != before:
+        if set(self.limits(quota.namespace)) != set(before):
             self._changes.gain_anywhere()
 
     def forget(self, namespace: str, name: str, tell: bool = True) -> None:

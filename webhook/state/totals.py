@@ -1,17 +1,18 @@
 """Running sums."""
 
 from collections.abc import Iterable, Mapping
+from typing import Generic, TypeVar
 
-from webhook.wire.objects import NOTHING
+Key = TypeVar("Key")
 
 
-class Totals:
+class Totals(Generic[Key]):
     """Amounts by resource, for each namespace or node. A sum of 0 is left out."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, dict[str, int]] = {}
+        self._sums: dict[str, dict[Key, int]] = {}
 
-    def add(self, owner: str, amounts: Iterable[tuple[str, int]], sign: int = 1) -> None:
+    def add(self, owner: str, amounts: Iterable[tuple[Key, int]], sign: int = 1) -> None:
         sums = self._sums.setdefault(owner, {})
         for resource, amount in amounts:
             if total := sums.pop(resource, 0) + sign * amount:
@@ -19,8 +20,8 @@ class Totals:
         if not sums:
             del self._sums[owner]
 
-    def of(self, owner: str) -> Mapping[str, int]:
-        return self._sums.get(owner, NOTHING)
+    def of(self, owner: str) -> Mapping[Key, int]:
+        return self._sums.get(owner) or {}
 
     def owners(self) -> list[str]:
         return list(self._sums)

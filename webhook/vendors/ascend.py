@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from webhook.model.catalogue import (
@@ -12,6 +12,7 @@ from webhook.model.catalogue import (
     FULL_CORES,
     HAMI_CORE,
     TEMPLATE,
+    Carving,
     Catalogue,
     Chip,
     ChipKeys,
@@ -24,7 +25,9 @@ from webhook.model.vendor import Vendor
 
 _MODULAR = "Ascend910C"
 _DIES_PER_NODE = 16
+_WHOLE = Carving(whole=True)
 
+_Size = tuple[int, int, int]
 _Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 _Word = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,39}\Z")]
 
@@ -32,6 +35,8 @@ _Word = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,39}\Z")]
 class _Template(Struct):
     name: str
     memory: _Positive
+    ai_cores: int = field(default=0, name="aiCore")
+    ai_cpus: int = field(default=0, name="aiCPU")
 
 
 class _Entry(Struct, rename="camel"):
@@ -46,6 +51,8 @@ class _Entry(Struct, rename="camel"):
     runtime_class_name: str = ""
     overwrite_env: bool = False
     templates: tuple[_Template, ...] = ()
+    ai_cores: int = field(default=0, name="aiCore")
+    ai_cpus: int = field(default=0, name="aiCPU")
 
 
 class _Section(Struct, rename="camel"):
@@ -63,15 +70,20 @@ class Ascend(Vendor):
     mixes_slices = False  # The plugin gives every container on an NPU the last one's slice.
 
     def built_in(self) -> Catalogue:
-        of_64g = {"vir05_1c_16g": 16384, "vir10_3c_32g": 32768}
+        # A device, and each template, as MiB, AI cores and AI CPUs.
+        of_a = {"vir02": (2184, 2, 0), "vir04": (4369, 4, 0), "vir08": (8738, 8, 0), "vir16": (17476, 16, 0)}
+        of_b2 = {"vir03_1c_8g": (8192, 3, 1), "vir06_1c_16g": (16384, 6, 1), "vir12_3c_32g": (32768, 12, 3)}
+        of_64g = {"vir05_1c_16g": (16384, 5, 1), "vir10_3c_32g": (32768, 10, 3)}
+        of_32g = {"vir05_1c_8g": (8192, 5, 1), "vir10_3c_16g": (16384, 10, 3)}
+        of_310p = {"vir01": (3072, 1, 1), "vir02": (6144, 2, 2), "vir04": (12288, 4, 4)}
         entries = (
-            _entry("Ascend910A", 32768, {"vir02": 2184, "vir04": 4369, "vir08": 8738, "vir16": 17476}),
-            _entry("Ascend910B2", 65536, {"vir03_1c_8g": 8192, "vir06_1c_16g": 16384, "vir12_3c_32g": 32768}),
-            _entry("Ascend910B3", 65536, of_64g),
-            _entry("Ascend910B4-1", 65536, of_64g),
-            _entry("Ascend910B4", 32768, {"vir05_1c_8g": 8192, "vir10_3c_16g": 16384}),
-            _entry("Ascend310P", 21527, {"vir01": 3072, "vir02": 6144, "vir04": 12288}, capacity=24576),
-            _entry("Ascend910C", 65536, of_64g),
+            _entry("Ascend910A", (32768, 30, 0), of_a),
+            _entry("Ascend910B2", (65536, 24, 6), of_b2),
+            _entry("Ascend910B3", (65536, 20, 7), of_64g),
+            _entry("Ascend910B4-1", (65536, 20, 7), of_64g),
+            _entry("Ascend910B4", (32768, 20, 7), of_32g),
+            _entry("Ascend310P", (21527, 8, 7), of_310p, capacity=24576),
+            _entry("Ascend910C", (65536, 20, 7), of_64g),
         )
         return _catalogue(_Section(entries))
 
@@ -108,6 +120,12 @@ class Ascend(Vendor):
             return template.memory
         return chip.memory_allocatable if memory <= chip.memory_capacity else memory
 
+    def carving(self, chip: Chip, memory: int, mode: str | None) -> Carving | None:
+        if mode == HAMI_CORE:
+            return None
+        template = chip.template_for(memory) if memory else None
+        return Carving(template.ai_cores, template.ai_cpus) if template else _WHOLE
+
     def serves(self, chip: Chip, asks: Sequence[Ask], mode: str | None, soft: bool) -> bool:
         if mode == TEMPLATE and soft:
             return not any(ask.memory and chip.template_for(ask.memory) for ask in asks)
@@ -134,12 +152,11 @@ def _slice(grant: Grant, chip: Chip, mode: str | None) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if value}
 
 
-def _entry(word: str, memory: int, templates: dict[str, int], capacity: int = 0) -> _Entry:
-    resource = f"huawei.com/{word}"
-    slices = tuple(_Template(name, size) for name, size in templates.items())
-    return _Entry(
-        word, resource, f"{resource}-memory", memory, capacity, f"{resource}-core", templates=slices
-    )
+def _entry(word: str, device: _Size, templates: dict[str, _Size], capacity: int = 0) -> _Entry:
+    resource, (memory, ai_cores, ai_cpus) = f"huawei.com/{word}", device
+    slices = tuple(_Template(name, *size) for name, size in templates.items())
+    entry = _Entry(word, resource, f"{resource}-memory", memory, capacity, f"{resource}-core")
+    return replace(entry, templates=slices, ai_cores=ai_cores, ai_cpus=ai_cpus)
 
 
 def _catalogue(section: _Section) -> Catalogue:
@@ -171,7 +188,9 @@ def _chip(entry: _Entry, section: _Section) -> Chip:
         memory_factor=max(entry.memory_factor, 1),
         memory_allocatable=entry.memory_allocatable,
         memory_capacity=max(entry.memory_capacity, entry.memory_allocatable),
-        templates=tuple(Template(template.name, template.memory) for template in templates),
+        templates=tuple(Template(each.name, each.memory, each.ai_cores, each.ai_cpus) for each in templates),
+        ai_cores=entry.ai_cores,
+        ai_cpus=entry.ai_cpus,
         max_per_node=_DIES_PER_NODE if word == _MODULAR else DEFAULT_MAX_PER_NODE,
         runtime_class=entry.runtime_class_name or section.runtime_class_name,
         overwrite_env=entry.overwrite_env or section.overwrite_env,

@@ -15,6 +15,7 @@ from webhook.wire.hosts import read_requests
 from webhook.wire.lock import awaits_plugin
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
+from webhook.wire.quotas import read_traits
 from webhook.wire.requests import Container, Request, containers_of, device_requests
 from webhook.wire.rows import Cell, read_rows, write_rows
 from webhook.wire.times import read_time, read_unix_time
@@ -34,20 +35,27 @@ def holding_from(pod: Pod, node: str, allocation: Mapping[str, str], settings: S
     requests: list[Request] = []
     with suppress(InputError):  # The rows say what is held, whatever was asked.
         requests = device_requests(containers, settings.catalogue)
+    # The plugin goes by the annotation alone, and a Binding will write it.
+    mode = pod.annotations.get(keys.MODE) if pod.spec.node_name else mode_of(pod.annotations, requests)
     grants: list[Grant] = []
+    missed: list[Grant] = []
     unreadable = []
     for chip in chips:
         askers = [request for request in requests if request.chip is chip and request.count]
         try:
-            grants += _grants(read_rows(allocation[chip.keys.allocated]), chip, containers, askers)
+            written = _grants(read_rows(allocation[chip.keys.allocated]), chip, containers, askers, mode)
         except InputError as error:
             unreadable.append((chip.name, f"{chip.keys.allocated}: {error}"))
+            continue
+        given = written if chip.vendor.mixes_slices or len(containers) == 1 else _last_wins(written)
+        grants += given
+        if given is not written:
+            missed += [grant for grant, got in zip(written, given, strict=True) if grant != got]
     if _init_has_ended(pod, containers):
         grants = [grant for grant in grants if grant.kind != "init"]
     sharing = allocation.get(keys.SHARING)
     created = read_time(pod.meta.creation_timestamp) or 0.0
-    # The plugin goes by the annotation alone, and a Binding will write it.
-    mode = pod.annotations.get(keys.MODE) if pod.spec.node_name else mode_of(pod.annotations, requests)
+    of_host = read_requests(pod, containers, settings.catalogue)
     return Holding(
         uid=pod.uid,
         namespace=sys.intern(pod.namespace),
@@ -66,15 +74,22 @@ def holding_from(pod: Pod, node: str, allocation: Mapping[str, str], settings: S
         ends_by=read_time(pod.meta.deletion_timestamp),
         handover=_handover(pod, created) if pod.spec.node_name else None,
         unreadable=tuple(unreadable),
-        requests=read_requests(pod, containers, settings.catalogue),
+        missed=tuple(missed),
+        requests=of_host,
+        traits=read_traits(pod, of_host),
         owner=sys.intern(f"{owner.kind}/{owner.name}") if (owner := pod.controller) else "",
         gang=gang,
         bound_at=(gang and pod.spec.node_name and read_unix_time(pod.labels.get(keys.PLANNED_AT))) or 0.0,
     )
 
 
+def _last_wins(written: list[Grant]) -> list[Grant]:
+    last = {grant.device: grant for grant in written}
+    return [grant.as_large_as(last[grant.device]) for grant in written]
+
+
 def _grants(
-    rows: list[list[Cell]], chip: Chip, containers: list[Container], askers: list[Request]
+    rows: list[list[Cell]], chip: Chip, containers: list[Container], askers: list[Request], mode: str | None
 ) -> list[Grant]:
     filled = [(position, row) for position, row in enumerate(rows) if row]
     if len(filled) == len(askers):
@@ -94,6 +109,7 @@ def _grants(
             cell.memory,
             cell.cores,
             chip.vendor.counted_percent(cell.cores, percent),
+            chip.vendor.carving(chip, cell.memory, mode),
         )
         for (container, percent), (_, row) in zip(owners, filled, strict=True)
         for cell in row

@@ -12,6 +12,7 @@ from webhook.wire.hosts import read_needs
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
 from webhook.wire.preferences import comma_list, read_device_policy, read_node_policy, read_weights
+from webhook.wire.quotas import read_traits
 from webhook.wire.requests import Request, UnreadableField, containers_of, device_requests
 from webhook.wire.times import read_time
 
@@ -49,6 +50,7 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
             node_policy == "spread", order, _read_or(read_weights, annotations.get(keys.WEIGHTS), Weights())
         ),
     )
+    host = read_needs(pod, containers, settings.catalogue)
     return Applicant(
         pod.uid,
         pod.namespace,
@@ -57,10 +59,11 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
         containers=tuple([container.name for container in containers]),
         priority=pod.spec.priority or 0,
         may_preempt=pod.spec.preemption_policy != "Never",
-        host=read_needs(pod, containers, settings.catalogue),
+        host=host,
         created=read_time(pod.meta.creation_timestamp) or 0.0,
         scheduler=pod.spec.scheduler_name or "",
         gang=gang,
+        traits=read_traits(pod, host.requests),
     )
 
 
@@ -97,6 +100,7 @@ def _ask(request: Request, mode: str | None) -> Ask:
         int(request.count or 0),
         memory,
         asked_percent(request),
+        chip.vendor.carving(chip, memory, mode),
     )
 
 

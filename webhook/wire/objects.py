@@ -139,9 +139,13 @@ class NodeAffinity(Fields):
     preferred: list[Fields] | None = field(default=None, name=_PREFERRED)
 
 
+class WeightedTerm(Fields):
+    pod_affinity_term: PodTerm | None = None
+
+
 class PodAffinity(Fields):
     required: list[PodTerm] | None = field(default=None, name=_REQUIRED)
-    preferred: list[Fields] | None = field(default=None, name=_PREFERRED)
+    preferred: list[WeightedTerm] | None = field(default=None, name=_PREFERRED)
 
 
 class Affinity(Fields):
@@ -170,6 +174,7 @@ class PodSpec(Fields):
     priority_class_name: str | None = None
     preemption_policy: str | None = None
     termination_grace_period_seconds: int | None = None
+    active_deadline_seconds: int | None = None
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] | None = None
     topology_spread_constraints: list[SpreadConstraint] | None = None
@@ -226,10 +231,20 @@ class Node(Object):
     status: NodeStatus | None = None
 
 
+class ScopeRequirement(Fields):
+    scope_name: str | None = None
+    operator: str | None = None
+    values: tuple[str, ...] | None = None
+
+
+class ScopeSelector(Fields):
+    match_expressions: list[ScopeRequirement] | None = None
+
+
 class QuotaSpec(Fields):
     hard: dict[str, Any] | None = None
     scopes: list[str] | None = None
-    scope_selector: Any = None
+    scope_selector: ScopeSelector | None = None
 
 
 class QuotaStatus(Fields):

@@ -11,13 +11,13 @@ def check(subject: Subject) -> Findings:
         first = firsts.setdefault(request.chip.name, request)
         if (request.memory, request.cores or 0) != (first.memory, first.cores or 0):
             problem = f"its slice differs from that of {quoted(first.container.name)}"
-            fix = "on one NPU both would get the last one's, so make them equal"
+            fix = "they get different NPUs, or on one NPU the largest each; equal slices waste nothing"
             yield Finding(request.path("memory"), problem, fix, request.container.name)
 
 
 RULE = Rule(
     "unequal-slices",
     "warn",
-    "Containers with different slices, which the Ascend plugin confuses if they share an NPU",
+    "Containers with different slices, which each get the largest if they must share an NPU",
     pod=check,
 )
