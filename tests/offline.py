@@ -74,6 +74,16 @@ def sliced(memory, core=0, chip=B3, **more):
     return {chip: 1, f"{chip}-memory": memory, f"{chip}-core": core} | more
 
 
+def in_super_pod(name, home):
+    labels = {} if home is None else {manifests.SUPER_POD: home}
+    return manifests.node(name, C910, 16, labels=labels)
+
+
+def in_gang(gang, size, rank, dies, block=None):
+    annotations = manifests.membership(gang, size, rank, block)
+    return manifests.pod(f"{gang}-{rank}", {C910: dies}, annotations=annotations, schedulerName="npugate")
+
+
 class Cluster:
     """A ledger, fed with manifests. Pods are bound through the annotations that the plugins read."""
 

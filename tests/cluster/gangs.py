@@ -2,9 +2,9 @@
 
 from tests.offline import C910
 from tests.sandbox import manifests, wait_for
+from tests.sandbox.manifests import SUPER_POD
 from tests.sandbox.site import SITE_LABEL
 
-SUPER_POD = "huawei.com/topotree.superpodid"
 WHOLE = {C910: 16}
 
 
@@ -20,8 +20,7 @@ def nodes(site, extender, *super_pods, **options):
 
 
 def member(site, gang, size, rank, container=WHOLE, block=None, annotations=None, name=None, **options):
-    written = {"npugate.io/gang": gang, "npugate.io/gang-size": str(size), "npugate.io/rank": str(rank)}
-    written |= ({"sp-block": str(block)} if block else {}) | (annotations or {})
+    written = manifests.membership(gang, size, rank, block) | (annotations or {})
     return site.pod(container, name=name or f"{gang}-{rank}", annotations=written, **options)
 
 

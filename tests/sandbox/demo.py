@@ -8,6 +8,8 @@ import subprocess
 import sys
 import textwrap
 
+import yaml
+
 from tests.sandbox import ControlPlane, Kubelet, Release, Unavailable, binary, manifests, wait_for
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import NPUGATE, ROOT
@@ -18,6 +20,8 @@ NODES = [
     manifests.node("a2-soft", "Ascend910B3", 8, soft=True),
     manifests.node("mi210", manifests.AMD, 2),
 ]
+SUPER_POD_NODES = ["sp1-a", "sp1-b", "sp1-c", "sp2-a", "sp2-b"]
+JOBS = ["train-a", "train-b"]
 PODS = "/api/v1/namespaces/default/pods"
 # Four pods, and a Deployment of two.
 EXAMPLE_PODS = 6
@@ -37,6 +41,7 @@ def main():
                 show_dry_run(plane, name)
             show_scheduling(plane, kubelet)
             show_reports(plane)
+            show_gangs(plane, kubelet)
             if keep:
                 stay_up(plane, extender)
     except Unavailable as error:
@@ -66,8 +71,7 @@ def show_dry_run(plane, name):
     result = plane.kubectl(
         "apply", "--dry-run=server", "-o=json", "-f=-", stdin=(ROOT / f"examples/{name}.yaml").read_text()
     )
-    for line in result.stderr.replace('error when creating "STDIN": ', "").splitlines():
-        print(textwrap.fill(line, 110, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
+    _print_wrapped(result.stderr.replace('error when creating "STDIN": ', "").splitlines())
     if result.returncode == 0:
         pod = json.loads(result.stdout)
         print(f"  limits:       {_pairs(pod['spec']['containers'][0]['resources']['limits'])}")
@@ -102,6 +106,46 @@ def show_reports(plane):
         print(f"\n$ npugate {' '.join(words)}")
         command = [NPUGATE, *words, "--kubeconfig", plane.kubeconfig]
         subprocess.run(command, cwd=ROOT, env=isolated_env(), check=True, timeout=120)
+
+
+def show_gangs(plane, kubelet):
+    print("\nFive more 910C nodes join, in two SuperPods. Two jobs each need four, in blocks of two.")
+    for name in SUPER_POD_NODES:
+        plane.api.create(manifests.node(name, "Ascend910C", 16, labels={manifests.SUPER_POD: name[2]}))
+    text = (ROOT / "examples/gangs/indexed-job.yaml").read_text()
+    first, second = (yaml.safe_load(text.replace("name: train", f"name: {name}")) for name in JOBS)
+    first["metadata"]["namespace"] = second["metadata"]["namespace"] = "default"
+    wait_for(lambda: "fits now" in str(plane.api.submit(first, dry_run=True).warnings), "the new nodes")
+
+    def members(job):
+        pods = plane.api.items(PODS, labelSelector=f"job-name={job}")
+        return sorted(pods, key=lambda pod: pod["metadata"]["name"])
+
+    def until_running(job):
+        wait_for(lambda: [pod["status"]["phase"] for pod in members(job)] == ["Running"] * 4, f"{job} to run")
+
+    def show():
+        for job in JOBS:
+            pods = members(job)
+            places = " ".join(pod["spec"].get("nodeName", "-") for pod in pods)
+            print(f"  {job}  {pods[0]['status']['phase']:9}  ranks 0 to 3 on: {places}")
+
+    print(f"\n$ kubectl apply -f examples/gangs/indexed-job.yaml    # as {JOBS[0]}, and then as {JOBS[1]}")
+    plane.api.create(first)
+    until_running(JOBS[0])
+    _print_wrapped(f"Warning: {each}" for each in plane.api.submit(second).warnings)
+    wait_for(lambda: "SuperPod" in str([pod["status"] for pod in members(JOBS[1])]), "its refusal")
+    show()
+    print(f"\n{JOBS[0]} ends, and {JOBS[1]} has its turn.")
+    for pod in members(JOBS[0]):
+        kubelet.finish(pod)
+    until_running(JOBS[1])
+    show()
+
+
+def _print_wrapped(lines):
+    for line in lines:
+        print(textwrap.fill(line, 110, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
 
 
 def stay_up(plane, extender):

@@ -4,6 +4,7 @@ import json
 import time
 
 MODE = "huawei.com/vnpu-mode"
+SUPER_POD = "huawei.com/topotree.superpodid"
 POLICY = "hami.io/gpu-scheduler-policy"
 LOCK = "hami.io/mutex.lock"
 AMD = "AMD"
@@ -134,3 +135,9 @@ def containers_of(pod):
 
 def annotations_of(manifest):
     return manifest["metadata"].get("annotations", {})
+
+
+def membership(gang, size, rank, block=None):
+    """A member's annotations."""
+    written = {"npugate.io/gang": gang, "npugate.io/gang-size": str(size), "npugate.io/rank": str(rank)}
+    return written | ({"sp-block": str(block)} if block else {})
