@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from webhook.admission.rules import RULES
 from webhook.model.catalogue import Catalogue, Chip
@@ -16,6 +16,9 @@ from webhook.model.text import nearest, printable, quoted
 from webhook.vendors import VENDORS
 from webhook.wire.documents import read_config
 from webhook.wire.objects import NOTHING
+
+# Kept beside the installed files.
+PLUGIN_CONFIG, SCHEDULING_SINCE = "plugin-device-config.yaml", "scheduling-since"
 
 _CONFIG_MAP_KEY = "device-config.yaml"
 _LARGEST_FILE = 4 * 2**20
@@ -50,6 +53,30 @@ def load_settings(
         catalogue = Catalogue(handled, catalogue.soft_by_default)
         aliases = Catalogue(_alias(name, chips[chip], catalogue) for name, chip in policy.aliases.items())
     return Settings(catalogue, policy, aliases)
+
+
+def drift(settings: Settings, plugin_config: str | None) -> str | None:
+    """How the device config that the plugins read differs from the catalogue, for the vendors in both."""
+    if plugin_config is None:
+        return None
+    try:
+        ours, theirs = settings.catalogue, _read_catalogue(plugin_config.encode())
+    except InputError:
+        return None  # No plugin of ours can be reading it.
+    shared = {chip.vendor for chip in ours.chips.values()} & {chip.vendor for chip in theirs.chips.values()}
+    found = []
+    for name, chip in (ours.chips | theirs.chips).items():
+        if chip.vendor not in shared:
+            continue
+        if name not in ours.chips or name not in theirs.chips:
+            found.append(f"{name} is only in {'the copy' if name in ours.chips else 'the original'}")
+            continue
+        mine, its = asdict(ours.chips[name]), asdict(_bounded(chip, settings.policy))
+        if fields := [field.replace("_", " ") for field in mine if mine[field] != its[field]]:
+            found.append(f"{name} differs in its {', '.join(fields)}")
+    if ours.soft_by_default != theirs.soft_by_default and any(vendor.modes for vendor in shared):
+        found.append("hamiVnpuCore differs")
+    return "; ".join(found) or None
 
 
 def read_file(path: str, limit: int) -> bytes:

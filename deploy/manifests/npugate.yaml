@@ -215,6 +215,7 @@ data:
     --reserve-after=10m
     --reserve-for=2h
     --gang-timeout=2m
+  plugin-config: kube-system/hami-scheduler-device/device-config.yaml
   policy.yaml: |
     trusted:
       groups:
@@ -308,6 +309,11 @@ rules:
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  # The device plugin's config, to notice when it differs from npugate's copy.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["hami-scheduler-device"]
+    verbs: [get]
   # These may make a gang's later members only once the first one runs.
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
@@ -662,6 +668,7 @@ spec:
             - --gang-timeout=2m
             - --node-lock-timeout=5m
             - --metrics-lease=npugate-metrics
+            - --plugin-config=kube-system/hami-scheduler-device/device-config.yaml
           image: "localhost/npugate:0.1.0"
           imagePullPolicy: IfNotPresent
           securityContext:
@@ -892,3 +899,25 @@ webhooks:
             [object, oldObject].exists(side, side.metadata.?annotations.orValue({}).exists(key,
               ["sp-block", "huawei.com/", "hami.io/", "amd.com/", "npugate.io/"].exists(start, key.startsWith(start)) &&
               object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])))
+
+---
+# Source: npugate/templates/priority.yaml
+# Under load the API server then serves the scheduler as it does kube-scheduler, ahead of other accounts.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: npugate-scheduler
+  labels:
+    app.kubernetes.io/name: npugate
+    app.kubernetes.io/instance: "npugate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchingPrecedence: 800
+  priorityLevelConfiguration: {name: "workload-high"}
+  distinguisherMethod: {type: ByNamespace}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: npugate-scheduler, namespace: "npugate-system"}
+      resourceRules:
+        - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}

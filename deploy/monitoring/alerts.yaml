@@ -64,3 +64,37 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} has {{ $value }} unhealthy {{ $labels.chip }}."
+      - alert: NpugateDoubtfulPairs
+        expr: max by (node, chip) (npugate_node_doubtful_pairs) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} lists only some of its dies, so a pair may span two modules. Run npugate audit."
+      - alert: NpugateSecondAllocator
+        expr: max(npugate_rival_grants) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Another scheduler is granting devices on npugate's nodes. Run npugate audit.
+      - alert: NpugateDeviceConfigDrifted
+        expr: max(npugate_device_config_drifted) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The device plugin's config differs from npugate's copy. Run npugate audit.
+      - alert: NpugateGangWaiting
+        expr: max by (namespace, gang) (npugate_gang_wait_seconds) > 4 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Gang {{ $labels.namespace }}/{{ $labels.gang }} has waited {{ $value | humanizeDuration }}. Run npugate explain.
+      - alert: NpugateGangPartial
+        expr: max(npugate_gangs{state="partial"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A gang has only some members bound, whose devices idle. Run npugate audit.
+      - alert: NpugateKeptRoomGivenUp
+        expr: sum(increase(npugate_turns_total{outcome="given_up"}[1h])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: Room kept for a long waiter did not come free in time. See its RoomGivenUp event.

@@ -48,7 +48,7 @@ def prometheus(control_plane, admission, replicas):
 
 @pytest.fixture(scope="module", autouse=True)
 def busy_site(control_plane, admission, replicas):
-    """Four devices' worth of memory booked, an unhealthy die, and an unreadable inventory."""
+    """Four devices' worth of memory booked, an unhealthy die, a waiting gang, and an unreadable inventory."""
     extender = ExtenderClient(replicas[0].url)
     with Site(control_plane) as site:
         site.quota({f"limits.huawei.com/{C910}-memory": 262144})
@@ -57,6 +57,7 @@ def busy_site(control_plane, admission, replicas):
         extender.place(site.pod(sliced(65536, 30), annotations=SOFT), soft)
         extender.place(site.pod({"amd.com/gpu": 1, "amd.com/gpucores": 50}), amd)
         assert extender.refusal(site.pod({C910: 2}), modules)
+        site.pod({C910: 2}, annotations={"npugate.io/gang": "short", "npugate.io/gang-size": "2"})
         site.annotate_node(soft, {inventory_key("Ascend310P"): "junk"})
         yield site
 
@@ -93,7 +94,8 @@ def test_every_alert_runs_and_only_the_true_ones_are_raised(prometheus):
     def raised():
         return {rule["name"] for rule in rules() if rule["alerts"]}
 
-    wait_for(lambda: raised() == {"NpugateUnreadableAnnotation", "NpugateUnhealthyDevices"}, "two alerts")
+    true = {"NpugateUnreadableAnnotation", "NpugateUnhealthyDevices", "NpugateDoubtfulPairs"}
+    wait_for(lambda: raised() == true, "three alerts")
     assert {rule["name"]: rule["health"] for rule in rules()} == {alert["alert"]: "ok" for alert in ALERTS}
 
 

@@ -2,17 +2,18 @@ import json
 
 import pytest
 
-from tests.offline import B3, C910, SOFT, Cluster, run, sliced
+from tests.offline import B3, C910, NOW, SOFT, Cluster, run, sliced
 from tests.sandbox.manifests import AMD, LOCK, inventory_key, node, rows_key
 from webhook.wire.times import write_time
 
 OURS = {"schedulerName": "npugate"}
+VOUCHED = {"npugate.io/whole-modules": "true"}
 
 
 @pytest.fixture
 def cluster():
     """Healthy, with a pod of ours, one that HAMi placed, and one that opted out."""
-    cluster = Cluster(node("a3", C910, 4), node("soft", B3, 2, soft=True, devcore=150))
+    cluster = Cluster(node("a3", C910, 16), node("soft", B3, 2, soft=True, devcore=150))
     cluster.add(sliced(40000, 20), name="ours", annotations=SOFT, **OURS)
     cluster.add({C910: 2}, name="adopted", schedulerName="hami-scheduler")
     cluster.put(cluster.pod({C910: 3}, labels={"hami.io/webhook": "ignore"}))
@@ -28,6 +29,11 @@ def granted(cluster, name, container, rows, **options):
     cluster.bind(cluster.pod(container, **OURS, **options), name, {rows_key(chip): rows})
 
 
+def granted_later(cluster):
+    rows = {rows_key(B3): "soft-1,x,1,0:;", "hami.io/vgpu-time": str(NOW + 1)}
+    cluster.bind(cluster.pod({B3: 1}, schedulerName="hami-scheduler"), "soft", rows)
+
+
 PLANTS = [
     ("missed-webhook", "admission would deny it", lambda c: c.put(c.pod({C910: 3}, **OURS))),
     ("missed-webhook", "admission would change it", lambda c: c.put(c.pod({C910: 1}, **OURS))),
@@ -41,6 +47,9 @@ PLANTS = [
     ("unreadable", "is not uuid,type", lambda c: granted(c, "soft", {B3: 1}, "junk")),
     ("unreadable", "not a list of devices", lambda c: annotated(c, "a3", {inventory_key(C910): "{"})),
     ("odd-inventory", "3 Ascend910C dies", lambda c: c.put(node("odd", C910, 3))),
+    ("partial-inventory", "14 Ascend910C dies", lambda c: c.put(node("some", C910, 14))),
+    ("odd-inventory", "15 Ascend910C dies", lambda c: c.put(node("odd", C910, 15, labels=VOUCHED))),
+    ("second-allocator", "stop one of the two", granted_later),
     ("stale-lock", "is gone", lambda c: annotated(c, "a3", {LOCK: f"{write_time(0)},default,gone"})),
     ("stale-lock", "s old", lambda c: annotated(c, "a3", {LOCK: f"{write_time(0)},default,adopted"})),
     ("stale-lock", "cannot be read", lambda c: annotated(c, "a3", {LOCK: "junk"})),
@@ -48,8 +57,9 @@ PLANTS = [
 
 
 def test_a_healthy_cluster_has_no_findings(cluster, tmp_path, capsys):
+    cluster.put(node("filtered", C910, 14, labels=VOUCHED))
     result = run(capsys, "audit", "--snapshot", cluster.save(tmp_path / "cluster.json"))
-    assert result == (0, "No findings in 2 nodes and 2 pods with devices.\n", "")
+    assert result == (0, "No findings in 3 nodes and 2 pods with devices.\n", "")
 
 
 @pytest.mark.parametrize(("check", "words", "plant"), PLANTS, ids=[plant[1] for plant in PLANTS])

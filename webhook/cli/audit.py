@@ -5,8 +5,10 @@ import argparse
 from webhook.cli.flags import add_lock_timeout_flag
 from webhook.cli.source import add_source_flags, read_cluster
 from webhook.cli.terminal import paint, print_as_json, print_table
+from webhook.config import PLUGIN_CONFIG, SCHEDULING_SINCE, drift
 from webhook.model.text import counted, printable
 from webhook.report.audit import audit
+from webhook.wire.times import read_time
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +22,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     snapshot, settings, _ = read_cluster(arguments)
     ledger = snapshot.ledger(settings)
+    since = read_time(snapshot.installed.get(SCHEDULING_SINCE))
+    drifted = drift(settings, snapshot.installed.get(PLUGIN_CONFIG))
     faults = [
         fault
-        for fault in audit(snapshot, ledger, arguments.node_lock_timeout)
+        for fault in audit(snapshot, ledger, arguments.node_lock_timeout, since, drifted)
         if not arguments.namespace or fault.namespace in (None, arguments.namespace)
     ]
     if arguments.output == "json":

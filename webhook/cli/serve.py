@@ -39,6 +39,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     scheduler.add_argument(
         "--metrics-lease", metavar="NAME", help="only this Lease's holder exports allocations"
     )
+    scheduler.add_argument(
+        "--plugin-config",
+        metavar="NAMESPACE/NAME/KEY",
+        type=_config_map_key,
+        help="the device plugin's ConfigMap, to notice when it differs from --device-config-file",
+    )
+
+
+def _config_map_key(text: str) -> str:
+    if not re.fullmatch(r"[^/]+/[^/]+/[^/]+", text):
+        example = "kube-system/hami-scheduler-device/device-config.yaml"
+        raise argparse.ArgumentTypeError(
+            f"{quoted(text)} is not NAMESPACE/NAME/KEY; write one like {example}"
+        )
+    return text
 
 
 def _add_role_flags(parser: argparse.ArgumentParser, listen: str) -> None:

@@ -1,8 +1,10 @@
 """Raw calls to the API server. The client's models cost too much time and memory to use."""
 
+import asyncio
 import json
 import logging
 import os
+import random
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -14,12 +16,13 @@ from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 
 from webhook.model.errors import InputError
-from webhook.model.text import printable, shortened
+from webhook.model.text import printable, shortened, whole_number
 
 Query = Mapping[str, str | int]
 
 # Callers wait for a free connection inside their own deadlines.
 _MOST_CONNECTIONS = 64
+_MOST_THROTTLED_SECONDS = 30  # For a caller with no deadline of its own.
 
 
 class ApiError(Exception):
@@ -75,6 +78,11 @@ class Api:
             except InputError as error:
                 raise ApiError(401, str(error)) from None
             response = await self._send_once(method, path, body, query, timeout)
+        patience: float = _MOST_THROTTLED_SECONDS
+        while (pause := _told_to_wait(response)) and (patience := patience - pause) >= 0:
+            response.release()
+            await asyncio.sleep(pause)
+            response = await self._send_once(method, path, body, query, timeout)
         if response.status >= 300:
             async with response:
                 raise ApiError(response.status, _status_message(response.status, await response.read()))
@@ -109,6 +117,16 @@ class Api:
             raise ApiError(
                 0, f"cannot reach the API server at {host}: {said or type(error).__name__}"
             ) from None
+
+
+def _told_to_wait(response: aiohttp.ClientResponse) -> float:
+    """The seconds to wait after a throttled call, spread so that a burst does not come back whole."""
+    if response.status != 429:
+        return 0
+    # A disruption budget says no with a 429 too, but as JSON.
+    if response.url.name == "eviction" and response.content_type == "application/json":
+        return 0
+    return (whole_number(response.headers.get("Retry-After")) or 0) * random.uniform(1, 1.25)
 
 
 def _status_message(status: int, body: bytes) -> str:

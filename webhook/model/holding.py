@@ -67,6 +67,8 @@ class Holding(Struct, frozen=True, gc=False):
     traits: Traits = ()
     owner: str = ""  # Its controller, as Kind/name.
     gang: Membership | None = None
+    granted_at: float = 0.0
+    foreign: bool = False  # Another scheduler made the grant.
     bound_at: float = 0.0  # Known only for a gang's member that npugate bound.
 
     @property

@@ -13,9 +13,11 @@ from webhook.model.errors import InputError
 from webhook.model.holding import Holding
 from webhook.model.text import quoted
 from webhook.model.vendor import Vendor
+from webhook.report.rivals import rival_grants
 from webhook.report.snapshot import Snapshot, is_device_pod
 from webhook.state.ledger import Ledger
 from webhook.wire import keys
+from webhook.wire.inventory import has_doubtful_pairs
 from webhook.wire.lock import NodeLock, needs_lock
 from webhook.wire.objects import Pod
 from webhook.wire.requests import containers_of, device_requests
@@ -32,7 +34,10 @@ class Fault(Struct, frozen=True):
     message: str
 
 
-def audit(snapshot: Snapshot, ledger: Ledger, lock_timeout: float) -> list[Fault]:
+def audit(
+    snapshot: Snapshot, ledger: Ledger, lock_timeout: float, since: float | None, drift: str | None
+) -> list[Fault]:
+    """npugate has scheduled `since`, and `drift` is how the plugin's config differs from its copy."""
     opted_out = {namespace.name for namespace in snapshot.namespaces if is_opted_out(namespace.labels)}
     pods = {(pod.namespace, pod.name): pod for pod in snapshot.pods if not pod.finished}
     faults: list[Fault] = []
@@ -50,6 +55,13 @@ def audit(snapshot: Snapshot, ledger: Ledger, lock_timeout: float) -> list[Fault
         for holding in state.holdings:
             faults += _grant_faults(holding, state)
     faults += _gang_faults(ledger, snapshot.taken)
+    for rival in rival_grants(ledger, since, snapshot.taken):
+        message = "another scheduler granted its devices while npugate was in charge; stop one of the two"
+        faults.append(Fault("second-allocator", rival.node, rival.namespace, rival.name, message))
+    if drift:
+        fix = "run helm upgrade with deviceConfig.existingConfigMap to copy it again"
+        message = f"npugate's copy of the device plugin's config is not the same: {drift}; {fix}"
+        faults.append(Fault("config-drift", None, None, None, message))
     for node, lock in ledger.locks.items():
         if why := _staleness(
             lock,
@@ -117,7 +129,8 @@ def _lacks_grant(pod: Pod, ledger: Ledger) -> str | None:
             and chip.keys.allocated not in pod.annotations
         ):
             return (
-                f"it asks for {chip.count_resource} but has no grant, so nothing counts it; create it again"
+                f"it asks for {chip.count_resource} but has no grant, so the plugin may have given it "
+                "another pod's devices; create it again, with npugate as its scheduler"
             )
     return None
 
@@ -139,12 +152,17 @@ def _inventory_faults(state: NodeState) -> Iterator[Fault]:
             yield Fault(
                 "unreadable", state.info.name, None, None, f"{inventory.fault}; no pod gets its {name}"
             )
-        elif inventory.chip.paired and len(inventory.devices) % 2:
+        elif has_doubtful_pairs(state.info, inventory):
+            dies = len(inventory.devices)
             message = (
-                f"it lists {len(inventory.devices)} {name} dies, so some pairs may be of different modules; "
+                f"it lists {dies} {name} dies, so some pairs may be of different modules; "
                 "filter out whole modules only"
             )
-            yield Fault("odd-inventory", state.info.name, None, None, message)
+            if dies % 2:
+                yield Fault("odd-inventory", state.info.name, None, None, message)
+            else:
+                fix = f", and then label the node {keys.WHOLE_MODULES}=true"
+                yield Fault("partial-inventory", state.info.name, None, None, message + fix)
 
 
 def _overbooked(state: NodeState) -> Iterator[Fault]:

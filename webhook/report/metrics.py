@@ -12,6 +12,7 @@ from webhook.model.text import printable
 from webhook.report.view import ContainerView, NodeView, container_views, node_view
 from webhook.state.ledger import Ledger
 from webhook.state.totals import Totals
+from webhook.wire.inventory import has_doubtful_pairs
 
 Lines = defaultdict[str, list[str]]  # By metric name.
 
@@ -34,6 +35,7 @@ _HELP = {
     "npugate_node_stranded_dies": "Idle dies that no pod can get, for want of their partner",
     "npugate_node_unhealthy_devices": "Devices that their plugin reports as unhealthy",
     "npugate_node_unreadable": "1 while an unreadable annotation blocks a chip on a node",
+    "npugate_node_doubtful_pairs": "1 while a node lists only some of its paired dies",
     "npugate_node_unknown_grants": "Grants with no core share, as their device or its total is unknown",
 }
 _LEGACY = (
@@ -61,6 +63,12 @@ def node_series(state: NodeState, catalogue: Catalogue, legacy: bool) -> dict[st
     lines: Lines = defaultdict(list)
     view, containers = node_view(state), container_views(state)
     _add_chips(lines, view, containers)
+    for name, inventory in state.info.inventories.items():
+        if inventory.chip.paired:
+            labels = f"{{node={_quoted(view.name)},chip={_quoted(name)}}}"
+            lines["npugate_node_doubtful_pairs"].append(
+                f"{labels} {has_doubtful_pairs(state.info, inventory):d}"
+            )
     _add_devices(lines, view, legacy)
     for container in containers:
         _add_container(lines, container, catalogue, legacy)

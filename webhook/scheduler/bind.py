@@ -54,9 +54,8 @@ class _Line:
 
     def __init__(self) -> None:
         self.turn = asyncio.Lock()
-        self.deadlines: dict[
-            asyncio.Timeout, float
-        ] = {}  # Of those that wait, with the latest that each may be.
+        # Of those that wait, with the latest that each may be.
+        self.deadlines: dict[asyncio.Timeout, float] = {}
 
 
 class Binder:
@@ -230,10 +229,10 @@ class _Attempt:
         )
 
     def _plugin_is_busy(self) -> bool:
-        overdue = self._mirror.now() - self._locks.timeout
-        return any(
+        node, overdue = self._request.node, self._mirror.now() - self._locks.timeout
+        return any(on == node and seen > overdue for on, seen in self._ledger.strays.values()) or any(
             holding.handover and not holding.handover.served and holding.handover.since > overdue
-            for holding in self._ledger.holdings(self._request.node).values()
+            for holding in self._ledger.holdings(node).values()
             if holding.uid != self._request.uid
         )
 

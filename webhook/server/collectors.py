@@ -10,6 +10,7 @@ from webhook.kube.mirror import Mirror
 from webhook.model.booking import Purpose
 from webhook.model.text import printable
 from webhook.report.gangs import GANG_STATES, gang_state, kept_views
+from webhook.report.rivals import rival_grants
 from webhook.scheduler.verbs import Scheduler
 
 
@@ -32,6 +33,7 @@ class SchedulerCollector(Collector):
     def __init__(self, scheduler: Callable[[], Scheduler], reporting: Callable[[], bool]) -> None:
         self._scheduler = scheduler
         self._reporting = reporting
+        self._started = scheduler().mirror.now()
 
     def collect(self) -> Iterator[Metric]:
         scheduler, now = self._scheduler(), self._scheduler().mirror.now()
@@ -46,6 +48,11 @@ class SchedulerCollector(Collector):
         )
         yield GaugeMetricFamily(
             "npugate_waiting_pods", "Pods refused for want of room", len(scheduler.queue.refused)
+        )
+        yield GaugeMetricFamily(
+            "npugate_rival_grants",
+            "Pods that another scheduler gave devices in the last hour, while this replica ran",
+            len(rival_grants(ledger, self._started, now)),
         )
         locks = GaugeMetricFamily(
             "npugate_node_lock_age_seconds", "How long a node has been locked", labels=["node"]

@@ -13,6 +13,7 @@ from webhook.model.policy import Settings
 from webhook.scheduler.verbs import Scheduler
 from webhook.server.allocation_metrics import AllocationMetrics
 from webhook.server.collectors import SchedulerCollector, WatchCollector
+from webhook.server.drift import watch_for_drift
 from webhook.server.extender import ExtenderApp
 from webhook.server.listing import listing_routes
 from webhook.server.role import Role, RoleOptions
@@ -24,6 +25,7 @@ class SchedulerOptions(Struct):
     client_ca: str | None
     legacy_metrics: bool
     metrics_lease: str | None
+    plugin_config: str | None
 
 
 async def serve_scheduler(options: RoleOptions, own: SchedulerOptions) -> None:
@@ -61,6 +63,10 @@ async def serve_scheduler(options: RoleOptions, own: SchedulerOptions) -> None:
     role.jobs.append(lambda: role.for_each_catalogue(start))
     if lease:
         role.jobs.append(partial(hold_lease, lease))
+    if own.plugin_config:
+        role.jobs.append(
+            partial(watch_for_drift, api, own.plugin_config, lambda: role.settings, role.registry)
+        )
     role.registry.register(WatchCollector(lambda: scheduler.mirror))
     role.registry.register(SchedulerCollector(lambda: scheduler, reporting))
     await role.serve(

@@ -23,7 +23,7 @@ from webhook.wire.allocation import holding_from
 from webhook.wire.demands import read_applicant
 from webhook.wire.hosts import read_requests
 from webhook.wire.inventory import read_node
-from webhook.wire.lock import NodeLock, read_lock
+from webhook.wire.lock import NodeLock, is_stray, read_lock
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import NOTHING, Node, Pod
 from webhook.wire.requests import containers_of
@@ -46,6 +46,7 @@ class Ledger:
         self.bookings = Bookings(self._recount)
         self.gangs = Gangs(settings, self.bookings, self.changes)
         self.unserved: dict[str, Holding] = {}  # Bound pods that their plugin has yet to serve.
+        self.strays: dict[str, tuple[str, float]] = {}  # Each one's node, and when it was first seen.
         self.quotas = Quotas(settings.catalogue, self.changes)
         self.charged = Totals[Account]()  # Against quotas, by namespace.
         self.requested = Totals[str]()  # CPU, memory and the like, by node.
@@ -122,6 +123,10 @@ class Ledger:
         if pod.version < self.pod_versions.get(uid, 0) or (uid in self.bound and not node):
             return
         self.pod_versions[uid] = pod.version
+        if node and is_stray(pod, self.settings.catalogue):
+            self.strays.setdefault(uid, (node, self.bookings.now))
+        else:
+            self.strays.pop(uid, None)
         if pod.phase == "Succeeded":
             self.observe_success(pod)
         if pod.finished or (pod.meta.deletion_timestamp and not node):
@@ -140,6 +145,7 @@ class Ledger:
 
     def forget_pod(self, uid: str) -> None:
         self.pod_versions.pop(uid, None)
+        self.strays.pop(uid, None)
         self._settle(uid, None, None)
 
     def assume_bound(self, uid: str, version: int, now: float) -> None:

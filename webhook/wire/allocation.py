@@ -79,6 +79,8 @@ def holding_from(pod: Pod, node: str, allocation: Mapping[str, str], settings: S
         traits=read_traits(pod, of_host),
         owner=sys.intern(f"{owner.kind}/{owner.name}") if (owner := pod.controller) else "",
         gang=gang,
+        granted_at=(chips and read_unix_time(allocation.get(keys.ASSIGNED_TIME))) or 0.0,
+        foreign=sharing is None,
         bound_at=(gang and pod.spec.node_name and read_unix_time(pod.labels.get(keys.PLANNED_AT))) or 0.0,
     )
 

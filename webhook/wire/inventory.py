@@ -8,12 +8,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from webhook.model.catalogue import Catalogue, Chip
+from webhook.model.catalogue import DEFAULT_MAX_PER_NODE, Catalogue, Chip
 from webhook.model.device import Device, Inventory, NodeInfo
 from webhook.model.errors import InputError
 from webhook.model.policy import SOFT_NODE
 from webhook.model.text import quoted
 from webhook.wire.hosts import read_allocatable, read_taints
+from webhook.wire.keys import WHOLE_MODULES
 from webhook.wire.limits import decode_json
 from webhook.wire.objects import NOTHING, Node
 
@@ -73,6 +74,13 @@ def read_node(node: Node, catalogue: Catalogue, known: NodeInfo | None = None) -
         read_taints(node),
         read_allocatable(node),
     )
+
+
+def has_doubtful_pairs(node: NodeInfo, inventory: Inventory) -> bool:
+    """The plugin numbers the dies that it lists afresh, so with some left out, neighbours may be no pair."""
+    chip, dies = inventory.chip, len(inventory.devices)
+    is_partial = 0 < dies < chip.max_per_node != DEFAULT_MAX_PER_NODE
+    return chip.paired and bool(dies % 2 or (is_partial and node.labels.get(WHOLE_MODULES) != "true"))
 
 
 def read_devices(text: str, chip: Chip, soft: bool, offered: bool = True) -> tuple[Device, ...]:

@@ -32,6 +32,7 @@ PREEMPTING = "npugate.io/preempting"
 PLAN = "npugate.io/plan"
 GANG, GANG_SIZE, RANK = "npugate.io/gang", "npugate.io/gang-size", "npugate.io/rank"
 PLANNED_AT = "npugate.io/planned-at"  # A label, on the members of gangs that npugate binds.
+WHOLE_MODULES = "npugate.io/whole-modules"  # A node's label: its operator vouches for its pairs.
 ATTEMPT = "npugate.io/attempt"
 BINDING_PREFIX = "bind-"  # Starts an attempt that a Binding may follow.
 

@@ -1,10 +1,14 @@
 """The node lock, which tells a device plugin whose devices kubelet is asking for."""
 
+from contextlib import suppress
+
 from msgspec import Struct
 
 from webhook.model.catalogue import Catalogue
+from webhook.model.errors import InputError
 from webhook.wire import keys
 from webhook.wire.objects import Node, Pod
+from webhook.wire.requests import containers_of, device_requests
 from webhook.wire.rows import has_devices
 from webhook.wire.times import read_time, write_time
 
@@ -60,3 +64,13 @@ def needs_lock(pod: Pod, catalogue: Catalogue) -> bool:
         for chip in catalogue.chips.values()
     )
     return awaits_plugin(pod) or (finishing and pod.phase == "Pending")
+
+
+def is_stray(pod: Pod, catalogue: Catalogue) -> bool:
+    """Bound with no grant, and yet to ask the plugin, which would hand it the lock holder's devices."""
+    if pod.phase != "Pending" or (pod.status and pod.status.start_time):
+        return False
+    with suppress(InputError):
+        requests = device_requests(containers_of(pod), catalogue)
+        return any(each.count and each.chip.keys.allocated not in pod.annotations for each in requests)
+    return False

@@ -201,6 +201,7 @@ class ContainerStatus(Fields):
 
 class PodStatus(Fields):
     phase: str | None = None
+    start_time: str | None = None
     init_container_statuses: list[ContainerStatus] | None = None
 
 

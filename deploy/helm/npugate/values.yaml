@@ -56,6 +56,8 @@ scheduler:
   devicePolicy: spread
   nodeLockTimeout: 5m
   legacyMetrics: false
+  # The API server's priority level for the scheduler's calls, which is kube-scheduler's. Empty adds no FlowSchema.
+  priorityLevel: workload-high
   resources:
     requests: {cpu: 200m, memory: 256Mi}
     limits: {memory: 1Gi}

@@ -28,6 +28,11 @@
 {{- toYaml $policy }}
 {{- end }}
 
+{{/* Where the device plugin's own config is, as NAMESPACE/NAME/KEY. */}}
+{{- define "npugate.pluginConfig" -}}
+{{- with .Values.deviceConfig.existingConfigMap }}{{ .namespace }}/{{ .name | default "hami-scheduler-device" }}/{{ .key }}{{ end }}
+{{- end }}
+
 {{/* The text of device-config.yaml, out of its ConfigMap if it came in one. */}}
 {{- define "npugate.deviceConfig" -}}
 {{- $text := .Values.deviceConfig.text }}

@@ -76,6 +76,11 @@ rules:
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  # The device plugin's config, to notice when it differs from npugate's copy.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ index (include "npugate.pluginConfig" . | splitList "/") 1 | quote }}]
+    verbs: [get]
   # These may make a gang's later members only once the first one runs.
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}

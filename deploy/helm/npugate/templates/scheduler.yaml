@@ -43,6 +43,7 @@ spec:
             {{- include "npugate.args" . | nindent 12 }}
             - --node-lock-timeout={{ .Values.scheduler.nodeLockTimeout }}
             - --metrics-lease=npugate-metrics
+            - --plugin-config={{ include "npugate.pluginConfig" . }}
             {{- if .Values.scheduler.legacyMetrics }}
             - --legacy-metrics
             {{- end }}
