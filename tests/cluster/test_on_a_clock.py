@@ -1,0 +1,330 @@
+"""The binder, the queue, the preemptor and the mirror. One file, so that they share one API server."""
+
+import json
+
+import msgspec
+import pytest
+
+from tests.cluster.clocked import LOCK_TIMEOUT, Clocked
+from tests.offline import B3
+from tests.sandbox.manifests import LOCK, annotations_of, rows_key
+from tests.sandbox.site import Site
+from webhook.model.group import alone
+from webhook.scheduler.bind import Binder
+from webhook.scheduler.lock import NodeLocks
+from webhook.wire.keys import ATTEMPT, FENCED_LOCK, PREEMPTING
+from webhook.wire.objects import Pod
+from webhook.wire.times import read_time, write_time
+
+ONE = {B3: 1}
+
+
+class Scene(Site):
+    """A site whose changes the mirror has seen by the time that each call returns."""
+
+    def __init__(self, plane, rig):
+        super().__init__(plane, admit=False)
+        self.rig = rig
+
+    def npus(self, count):
+        name = self.node(B3, count)
+        self.rig.until(lambda: name in self.rig.ledger.nodes)
+        return name
+
+    def waiter(self, container=ONE, priority=1, **options):
+        options = {"schedulerName": "npugate", "priorityClassName": f"p{priority}"} | options
+        return self.rig.see(self.pod(container, **options))
+
+    def reserved(self, node, **options):
+        pod = self.waiter(**options)
+        assert self.rig.filter(pod, node) == [node]
+        return pod
+
+    def refused(self, node, **options):
+        pod = self.waiter(**options)
+        assert not self.rig.filter(pod, node)
+        return pod
+
+    def unserved(self, node):
+        """No kubelet runs here, so a pod that is bound waits for its plugin until it is served."""
+        pod = self.reserved(node)
+        assert self.rig.run(self.rig.binding(pod, node)) == ""
+        return self.rig.see(self.api.refresh(pod))
+
+    def serve(self, pod):
+        self.rig.see(self.api.patch(f"{self.api.path(pod)}/status", {"status": {"phase": "Running"}}))
+
+    def unseen_occupant(self, node, index=0, grace=30, priority=1):
+        rows = {rows_key(B3): f"{node}-{index},{B3},65536,0:;"}
+        return self.foreign_pod(
+            node, rows, ONE, terminationGracePeriodSeconds=grace, priorityClassName=f"p{priority}"
+        )
+
+    def occupant(self, node, index=0, **options):
+        return self.rig.see(self.unseen_occupant(node, index, **options))
+
+    def end(self, pod):
+        self.api.delete(self.api.path(pod), gracePeriodSeconds=0)
+        self.rig.until(lambda: uid(pod) not in self.rig.ledger.pod_versions)
+
+    def marks(self):
+        return {uid(pod): annotations_of(pod).get(ATTEMPT) for pod in self.api.items(self.pods_path)}
+
+    def woken(self):
+        """The pods that one sweep of the queue writes to."""
+        before = self.marks()
+        self.rig.run(self.rig.scheduler.queue.sweep())
+        return {pod for pod, mark in self.marks().items() if mark != before[pod]}
+
+    def preempt(self, pod, node):
+        """Returns the pods that are terminating afterwards."""
+        group = alone(self.rig.ledger.waiting[uid(pod)], {node}, vouched=True)
+        self.rig.run(self.rig.scheduler.preemptor.preempt(group))
+        pods = self.api.items(self.pods_path)
+        return {uid(each) for each in pods if "deletionTimestamp" in each["metadata"]}
+
+    def claim(self, pod):
+        return json.loads(annotations_of(self.api.refresh(pod)).get(PREEMPTING, "null"))
+
+
+def uid(pod):
+    return pod["metadata"]["uid"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def priorities(api):
+    for value in 1, 2, 5, 9:
+        kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+        api.create(kind | {"metadata": {"name": f"p{value}"}, "value": value})
+
+
+@pytest.fixture
+def rig(control_plane, proxy):
+    with Clocked(control_plane.write_kubeconfig(control_plane.api, proxy.url)) as rig:
+        yield rig
+
+
+@pytest.fixture
+def scene(control_plane, rig):
+    with Scene(control_plane, rig) as scene:
+        yield scene
+
+
+class TestBinder:
+    def test_a_reservation_lasts_30_seconds_and_a_later_bind_fits_again(self, rig, scene):
+        node = scene.npus(1)
+        slow, rival = scene.reserved(node), scene.refused(node)
+        rig.move(29)
+        assert not rig.filter(rival, node)
+        rig.move(1)
+        assert rig.filter(rival, node)
+        assert "no longer fits" in rig.run(rig.binding(slow, node))
+        assert (scene.node_of(slow), scene.lock(node)) == (None, None)
+
+    def test_a_bind_that_waits_20_seconds_gives_up_and_frees_its_room(self, rig, scene):
+        node = scene.npus(2)
+        scene.unserved(node)
+        pod, rival = scene.reserved(node), scene.refused(node)
+        binding = rig.binding(pod, node)
+        rig.move(12)
+        assert not binding.done()
+        rig.move(8)
+        assert binding.done()
+        assert "has not yet served the previous pod" in binding.result()
+        assert rig.filter(rival, node)
+
+    @pytest.mark.parametrize("set_for_gangs", [True, False])
+    def test_a_bind_waits_while_its_line_moves_if_kube_scheduler_does(self, rig, scene, set_for_gangs):
+        node = scene.npus(3)
+        first, second, third = scene.unserved(node), scene.reserved(node), scene.reserved(node)
+        ahead, behind = (rig.binding(pod, node, set_for_gangs) for pod in (second, third))
+        rig.move(11)
+        scene.serve(first)
+        assert rig.run(ahead) == ""
+        rig.move(11)
+        scene.serve(second)
+        assert ("timed out" in rig.run(behind)) != set_for_gangs
+        assert scene.node_of(third) == (node if set_for_gangs else None)
+
+    def test_a_pod_that_is_never_served_holds_its_node_up_until_the_lock_times_out(self, rig, scene):
+        node = scene.npus(2)
+        scene.unserved(node)
+        rig.move(LOCK_TIMEOUT - 21)
+        pod = scene.reserved(node)
+        early = rig.binding(pod, node)
+        rig.move(20)
+        assert "has not yet served" in rig.run(early)
+        rig.move(1)
+        assert rig.run(rig.binding(pod, node)) == ""
+        assert scene.lock(node) == f"{write_time(rig.now)},{scene.name},{pod['metadata']['name']}"
+
+    @pytest.mark.parametrize(("is_ours", "seconds"), [(True, 10), (False, LOCK_TIMEOUT)])
+    def test_a_stale_lock_is_cleared_only_with_its_binding_voided(self, rig, scene, is_ours, seconds):
+        node, holder = scene.npus(1), scene.waiter()
+        lock = f"{write_time(rig.now)},{scene.name},{holder['metadata']['name']}"
+        scene.annotate_node(node, {LOCK: lock, FENCED_LOCK: lock if is_ours else None})
+        locks = NodeLocks(rig.mirror, LOCK_TIMEOUT)
+        rig.move(seconds - 1)
+        rig.run(locks.clear_if_spent(node, grace=10))
+        assert (scene.lock(node), scene.api.refresh(holder)) == (lock, holder)
+        rig.move(1)
+        rig.run(locks.clear_if_spent(node, grace=10))
+        assert scene.lock(node) is None
+        assert (
+            scene.api.refresh(holder)["metadata"]["resourceVersion"] != holder["metadata"]["resourceVersion"]
+        )
+
+    def test_a_node_counts_as_stalled_from_10_seconds_until_the_lock_times_out(self, rig, scene):
+        node, binder = scene.npus(1), Binder(rig.mirror, NodeLocks(rig.mirror, LOCK_TIMEOUT))
+        scene.unserved(node)
+        for seconds, stalled in (10, False), (1, True), (LOCK_TIMEOUT - 12, True), (1, False):
+            rig.move(seconds)
+            assert (node in binder.stalled_nodes()) == stalled
+
+
+class TestQueue:
+    def test_only_a_pod_that_now_fits_is_woken_and_only_once(self, scene):
+        node = scene.npus(3)
+        occupants = [scene.occupant(node, index) for index in range(3)]
+        small, _ = scene.refused(node), scene.refused(node, container={B3: 3})
+        assert not scene.woken()
+        scene.end(occupants[0])
+        assert scene.woken() == {uid(small)}
+        scene.end(occupants[1])
+        assert not scene.woken()
+
+    def test_a_reservation_that_runs_out_wakes_the_pod_behind_it(self, rig, scene):
+        node = scene.npus(1)
+        scene.reserved(node)
+        behind = scene.refused(node)
+        rig.move(29)
+        assert not scene.woken()
+        rig.move(1)
+        assert scene.woken() == {uid(behind)}
+
+    def test_a_sweep_wakes_16_by_priority_and_then_by_age(self, rig, scene):
+        node = scene.npus(1)
+        occupant = scene.occupant(node)
+        pods = [scene.waiter(priority=1) for _ in range(17)] + [scene.waiter(priority=5)]
+        # The API server's times are whole seconds, so the offers give the ages.
+        for pod, age in zip(pods, [*range(1, 18), 0], strict=True):
+            pod["metadata"]["creationTimestamp"] = write_time(rig.now - age)
+            assert not rig.filter(pod, node)
+        scene.end(occupant)
+        assert scene.woken() == set(map(uid, pods[2:]))
+        assert scene.woken() == set(map(uid, pods[:2]))
+
+    def test_a_raised_quota_wakes_though_no_node_changed(self, rig, scene):
+        node, memory = scene.npus(1), f"huawei.com/{B3}-memory"
+
+        def limit(amount):
+            scene.quota({f"limits.{memory}": str(amount)})
+            rig.until(lambda: rig.ledger.quotas.limits(scene.name) == {memory: amount})
+
+        limit(1)
+        pod = scene.refused(node)
+        assert not scene.woken()
+        limit(65536)
+        assert scene.woken() == {uid(pod)}
+
+    def test_with_no_pod_group_crd_a_member_is_woken_after_15_seconds_to_go_alone(self, rig, scene):
+        node = scene.npus(1)
+        pod = scene.refused(node, labels={"scheduling.x-k8s.io/pod-group": "job"})
+        rig.move(read_time(pod["metadata"]["creationTimestamp"]) + 14 - rig.now)
+        assert not scene.woken()
+        rig.move(1)
+        assert scene.woken() == {uid(pod)}
+        assert rig.filter(pod, node)
+
+    def test_a_new_process_wakes_its_own_waiting_pods(self, rig, scene):
+        foreign, ours = scene.waiter(schedulerName="another"), scene.waiter()
+        queue = rig.scheduler.queue
+        rig.start(queue.run())
+        rig.move(1)
+        rig.until(lambda: all(entry.woken for entry in queue.refused.values()))
+        marks = scene.marks()
+        assert marks[uid(ours)]
+        assert not marks[uid(foreign)]
+
+
+class TestPreemptor:
+    @pytest.mark.parametrize(("grace", "held"), [(30, 90), (86400, 3660)])
+    def test_a_claim_outlives_a_restart_and_runs_out_after_the_grace(self, rig, scene, grace, held):
+        node = scene.npus(1)
+        victim, pod = scene.occupant(node, grace=grace), scene.waiter(priority=5)
+        assert scene.preempt(pod, node) == {uid(victim)}
+        scene.end(victim)
+        rig.restart()
+        rig.move(held - 1)
+        equal = scene.refused(node, priority=5)
+        rig.move(1)
+        assert rig.filter(equal, node)
+
+    def test_a_claim_yields_to_a_higher_priority(self, scene):
+        node = scene.npus(1)
+        victim = scene.occupant(node)
+        scene.preempt(scene.waiter(priority=5), node)
+        scene.end(victim)
+        scene.refused(node, priority=5)
+        scene.reserved(node, priority=9)
+
+    def test_no_second_set_is_chosen_while_a_victim_lingers(self, rig, scene):
+        node = scene.npus(2)
+        lowest, _ = scene.occupant(node, 0), scene.occupant(node, 1, priority=2)
+        pod = scene.waiter(priority=5)
+        assert scene.preempt(pod, node) == {uid(lowest)}
+        rig.see(scene.api.refresh(lowest))
+        rig.move(3600)
+        assert scene.preempt(pod, node) == {uid(lowest)}
+
+    @pytest.mark.parametrize(("overdue", "evicts"), [(59, False), (60, True)])
+    def test_a_terminating_pod_is_waited_for_until_it_is_a_minute_overdue(self, rig, scene, overdue, evicts):
+        node = scene.npus(2)
+        leaving, other = scene.occupant(node, 0), scene.occupant(node, 1)
+        scene.api.delete(scene.api.path(leaving))
+        ends_by = read_time(rig.see(scene.api.refresh(leaving))["metadata"]["deletionTimestamp"])
+        pod = scene.waiter(priority=5)
+        rig.move(ends_by + overdue - rig.now)
+        assert (uid(other) in scene.preempt(pod, node)) == evicts
+        assert scene.claim(pod)["victims"] == [uid(other if evicts else leaving)]
+
+    def test_nobody_is_evicted_on_the_word_of_a_watch_that_is_behind(self, scene, proxy):
+        node = scene.npus(2)
+        scene.occupant(node, 0)
+        higher, pod = scene.occupant(node, 1, priority=9), scene.waiter(priority=5)
+        proxy.freeze()
+        scene.api.delete(scene.api.path(higher), gracePeriodSeconds=0)
+        assert not scene.preempt(pod, node)
+        assert scene.claim(pod) is None
+
+
+class TestMirror:
+    def test_a_silent_watch_is_stale_after_12_seconds_and_then_replaced(self, rig, scene, proxy):
+        scene.npus(1)
+        assert rig.call(lambda: rig.mirror.current)
+        proxy.silence()
+        missed = scene.node(B3, 1)
+        rig.move(12)
+        assert not rig.call(lambda: rig.mirror.current)
+        rig.move(4)
+        rig.until(lambda: missed in rig.ledger.nodes and rig.mirror.current)
+
+    def test_catching_up_asks_the_api_server_when_the_watch_does_not_echo(self, rig, scene, proxy):
+        node = scene.npus(2)
+        gone = scene.occupant(node, 0)
+        proxy.freeze()
+        scene.api.delete(scene.api.path(gone), gracePeriodSeconds=0)
+        new = scene.unseen_occupant(node, 1)
+        catching_up = rig.start(
+            rig.mirror.catch_up(int(new["metadata"]["resourceVersion"]), node, scene.name)
+        )
+        assert set(rig.ledger.holdings(node)) == {uid(gone)}
+        rig.move(1)
+        rig.run(catching_up)
+        assert set(rig.ledger.holdings(node)) == {uid(new)}
+
+    def test_a_state_that_the_watch_has_passed_brings_no_pod_back(self, rig, scene):
+        pod = scene.occupant(scene.npus(1))
+        scene.end(pod)
+        rig.mirror.adopt(msgspec.convert(pod, Pod))
+        assert uid(pod) not in rig.ledger.bound
