@@ -15,6 +15,7 @@ from webhook.config import VENDORS
 
 MANIFESTS = ROOT / "deploy/manifests"
 IMAGE = {"image": {"repository": "localhost/npugate"}}
+EVERY_VENDOR = [vendor.name for vendor in VENDORS]
 
 
 class Rejected(Exception):
@@ -60,7 +61,7 @@ def write_names():
     names = ",\n".join(f'          "{name}"' for name in RULES)
     listed = re.compile(r'("propertyNames": \{\s*"enum": \[\n).*?(\n *\])', re.DOTALL)
     text = listed.sub(lambda match: match[1] + names + match[2], schema.read_text())
-    vendors = json.dumps([vendor.name for vendor in VENDORS])
+    vendors = json.dumps(EVERY_VENDOR)
     schema.write_text(re.sub(r'("vendors": .*"enum": )\[.*\]', rf"\1{vendors}", text))
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from tests.deploy.chart import MANIFESTS, Rejected, by_name, container, render, webhooks
+from tests.deploy.chart import EVERY_VENDOR, MANIFESTS, Rejected, by_name, container, render, webhooks
 from tests.sandbox.release import CHART
 from webhook import __version__
 from webhook.admission.rules import RULES
@@ -68,9 +68,9 @@ def test_the_chart_has_the_version_of_the_package():
 
 
 def test_the_chart_catalogue_and_policy_are_the_built_in_ones(settings_of):
-    settings, built_in = settings_of(render(AMD)), load_settings()
-    assert settings.catalogue == built_in.catalogue
-    assert settings.policy == Policy(vendors=("ascend", "amd"))
+    every_vendor = settings_of(render(AMD | {"policy": {"vendors": EVERY_VENDOR}}))
+    assert every_vendor.catalogue == load_settings().catalogue
+    assert settings_of(render(AMD)).policy == Policy(vendors=("ascend", "amd"))
 
 
 def test_the_schema_knows_every_policy_key_and_rule():

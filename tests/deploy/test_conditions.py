@@ -8,7 +8,7 @@ import itertools
 
 import pytest
 
-from tests.deploy.chart import by_name, template
+from tests.deploy.chart import EVERY_VENDOR, by_name, template
 from tests.deploy.installed import on_loopback
 from tests.sandbox import free_port, wait_for
 from tests.sandbox.manifests import MODE, pod
@@ -19,7 +19,7 @@ from webhook.wire import keys
 
 CATALOGUE = load_settings().catalogue
 USER = 'ops "lead" \\ 运维'
-VALUES = {"amd": {"enabled": True}, "policy": {"trusted": {"users": [USER]}}}
+VALUES = {"amd": {"enabled": True}, "policy": {"vendors": EVERY_VENDOR, "trusted": {"users": [USER]}}}
 OPT_OUT = {"hami.io/webhook": "ignore"}
 FORGED = {"hami.io/vgpu-node": "n1"}
 # Every key that the product has a name for, so that a new one cannot be guarded on one side only.

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
             snapshot.sum_up(pod, settings)
     if arguments.namespace:
         _hide_others(snapshot, arguments.namespace, settings.policy)
-    sys.stdout.buffer.write(write_snapshot(snapshot))
+    sys.stdout.buffer.write(write_snapshot(snapshot, keys.pod_annotations(settings.catalogue)))
     return 0
 
 

@@ -1,6 +1,6 @@
 """A cluster at one moment, as the reports need it, and its file format."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -179,10 +179,11 @@ def _as_json(data: bytes) -> bytes:
     return msgspec.json.encode(documents[0] if len(documents) == 1 else {"items": documents})
 
 
-def write_snapshot(snapshot: Snapshot) -> bytes:
+def write_snapshot(snapshot: Snapshot, vendors_keys: Collection[str] = ()) -> bytes:
     """Only fields that a report reads, so no environment, command line or unrelated annotation."""
+    kept = (*_KEPT_ANNOTATIONS, *vendors_keys)
     items = [
-        {"apiVersion": version, "kind": kind, **msgspec.to_builtins(_without_secrets(item))}
+        {"apiVersion": version, "kind": kind, **msgspec.to_builtins(_without_secrets(item, kept))}
         for kind, (version, _, field) in _KINDS.items()
         for item in getattr(snapshot, field)
     ]
@@ -197,13 +198,13 @@ def write_snapshot(snapshot: Snapshot) -> bytes:
     return msgspec.json.format(msgspec.json.encode(file | {"items": items}), indent=1) + b"\n"
 
 
-def _without_secrets(item: Object) -> Object:
+def _without_secrets(item: Object, kept: tuple[str, ...]) -> Object:
     labels = (
         item.labels
         if isinstance(item, Node)
         else _starting_with(item.labels, ("hami.io/", "npugate.io/", *GANG_KEYS))
     )
-    annotations = _starting_with(item.annotations, _KEPT_ANNOTATIONS)
+    annotations = _starting_with(item.annotations, kept)
     metadata: Metadata = replace(item.meta, labels=dict(labels) or None, annotations=annotations or None)
     if not isinstance(item, Pod):
         return replace(item, metadata=metadata)

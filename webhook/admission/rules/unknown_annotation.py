@@ -11,7 +11,6 @@ from webhook.model.findings import Finding
 from webhook.model.text import quoted
 from webhook.wire import keys
 
-_OUR_DOMAINS = ("hami.io/", "huawei.com/", "amd.com/", "npugate.io/")
 _PIN = re.compile(r"hami\.io/((?:no-)?use)-ascend.*-uuid", re.IGNORECASE)
 _MOST_KEYS, _MOST_SUSPECTS = 256, 32
 _LIKENESS = 0.85
@@ -32,12 +31,16 @@ def _problem(key: str) -> str:
 
 def _misspelt(subject: Subject, annotations: Mapping[str, object]) -> list[tuple[str, str]]:
     # Other people's keys may look like ours, as nvidia.com/use-gputype does.
+    ours = _domains(keys.pod_annotations(subject.settings.catalogue))
     suspects = [
-        key
-        for key in islice(annotations, _MOST_KEYS)
-        if "/" not in key or key.lower().startswith(_OUR_DOMAINS)
+        key for key in islice(annotations, _MOST_KEYS) if "/" not in key or key.lower().startswith(ours)
     ]
     return [(key, fix) for key in suspects[:_MOST_SUSPECTS] if (fix := _fix(subject, key))]
+
+
+@lru_cache(4)
+def _domains(pod_annotations: frozenset[str]) -> tuple[str, ...]:
+    return tuple({key[: key.index("/") + 1] for key in pod_annotations if "/" in key})
 
 
 def _fix(subject: Subject, key: str) -> str | None:
