@@ -219,7 +219,7 @@ class TestQueue:
 
         def limit(amount):
             scene.quota({f"limits.{memory}": str(amount)})
-            rig.until(lambda: rig.ledger.quotas.limits(scene.name) == {memory: amount})
+            rig.until(lambda: [each.amount for each in rig.ledger.quotas.limits(scene.name)] == [amount])
 
         limit(1)
         pod = scene.refused(node)
