@@ -145,6 +145,9 @@ def test_the_forecast_judges_the_api_servers_own_quota(ask, cluster):
         f"must wait: 2 of 3 replicas fit; the namespace's quota is short of {key}: each needs 1, 2 of 3 left"
     )
     assert forecast(ask, pod("p", *[sliced(16384)] * 4)).startswith("never fits")
+    tasks = [{"template": pod("p", *[sliced(16384)] * count)} for count in (1, 2)]
+    job = {"apiVersion": "example.com/v1", "kind": "Job", "metadata": {"name": "j"}, "spec": {"tasks": tasks}}
+    assert forecast(ask, job).startswith("must wait: 1 of 2 replicas fit")
 
 
 @pytest.mark.parametrize(

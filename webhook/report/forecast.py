@@ -11,7 +11,6 @@ from webhook.filter.simulation import Simulation
 from webhook.model.errors import InputError
 from webhook.model.group import Member
 from webhook.model.policy import Settings
-from webhook.model.quota import in_scope
 from webhook.model.text import printable, shortened
 from webhook.report.shortage import Forecast, request_quota_shortage
 from webhook.report.trial import Trial, Wanted
@@ -103,8 +102,8 @@ def _within_request_quotas(wanted: list[Wanted], namespace: str, ledger: Ledger)
     quotas, refused = ledger.quotas.on_requests(namespace), None
     for each in wanted:
         if each.member.applicant.uid not in ledger.waiting:  # One that exists has been let through.
-            covering = [quota for quota in quotas if in_scope(quota.scope, each.member.applicant.traits)]
-            each.count, short = request_quota_shortage(each.batch.pod, each.count, covering, ledger.settings)
+            pod, traits = each.batch.pod, each.member.applicant.traits
+            each.count, short = request_quota_shortage(pod, traits, each.count, quotas, ledger.settings)
             refused = short or refused
     return refused
 

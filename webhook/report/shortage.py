@@ -17,8 +17,9 @@ from webhook.filter.simulation import Simulation
 from webhook.model.demand import Kind, peak
 from webhook.model.device import NodeInfo, node_state
 from webhook.model.group import Group
-from webhook.model.host import CORDON, HostNeeds
+from webhook.model.host import CORDON, HostNeeds, Traits
 from webhook.model.policy import SOFT_NODE, Settings
+from webhook.model.quota import in_scope
 from webhook.model.reasons import Reason, Refusal
 from webhook.model.text import counted, printable, shortened
 from webhook.report.gangs import gang_shortage
@@ -159,7 +160,7 @@ def _tainted(needs: HostNeeds, nodes: list[NodeInfo]) -> Forecast:
 
 
 def request_quota_shortage(
-    pod: Pod, replicas: int, quotas: list[RequestQuota], settings: Settings
+    pod: Pod, traits: Traits, replicas: int, quotas: list[RequestQuota], settings: Settings
 ) -> tuple[int, Forecast | None]:
     """How many the API server will let be created, and why not more. Charges those to `quotas`."""
     amounts: dict[str, list[tuple[Kind, int]]] = {}
@@ -168,7 +169,9 @@ def request_quota_shortage(
             amounts.setdefault(request.chip.resource(dimension), []).append(
                 (request.container.kind, int(amount))
             )
-    charges = [peak(amounts.get(quota.resource, ())) for quota in quotas]
+    charges = [
+        peak(amounts.get(quota.resource, ())) if in_scope(quota.scope, traits) else 0 for quota in quotas
+    ]
     short = None
     for quota, charge in zip(quotas, charges, strict=True):
         left = max(quota.hard - quota.used, 0)
