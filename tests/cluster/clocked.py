@@ -28,7 +28,7 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 class Clocked:
-    """Use it in a `with` block. Only the mirror is started, and it runs only during a call to this class."""
+    """Use it in a `with` block. `restart` starts the mirror, which runs only during calls to this class."""
 
     def __init__(self, kubeconfig):
         self.now = int(time.time())
@@ -39,7 +39,6 @@ class Clocked:
 
     def __enter__(self):
         self._api = self.run(self._connection.enter_async_context(connect(kubeconfig=self._kubeconfig)))
-        self.restart()
         return self
 
     def __exit__(self, *_):

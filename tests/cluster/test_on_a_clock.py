@@ -1,6 +1,7 @@
 """The binder, the queue, the preemptor and the mirror. One file, so that they share one API server."""
 
 import json
+import time
 
 import msgspec
 import pytest
@@ -98,10 +99,17 @@ def priorities(api):
         api.create(kind | {"metadata": {"name": f"p{value}"}, "value": value})
 
 
-@pytest.fixture
-def rig(control_plane, proxy):
-    with Clocked(control_plane.write_kubeconfig(control_plane.api, proxy.url)) as rig:
+@pytest.fixture(scope="module")
+def shared_rig(control_plane, shared_proxy):
+    with Clocked(control_plane.write_kubeconfig(control_plane.api, shared_proxy.url)) as rig:
         yield rig
+
+
+@pytest.fixture
+def rig(shared_rig, proxy):
+    shared_rig.now = int(time.time())
+    shared_rig.restart()
+    return shared_rig
 
 
 @pytest.fixture
