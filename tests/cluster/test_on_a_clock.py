@@ -8,9 +8,11 @@ import pytest
 
 from tests.cluster.clocked import LOCK_TIMEOUT, Clocked
 from tests.offline import B3
-from tests.sandbox.manifests import LOCK, annotations_of, rows_key
+from tests.sandbox.manifests import LOCK, annotations_of, membership, rows_key
 from tests.sandbox.site import Site
+from webhook.filter.group import place_group
 from webhook.model.group import alone
+from webhook.scheduler import gangs
 from webhook.scheduler.bind import Binder
 from webhook.scheduler.lock import NodeLocks
 from webhook.wire.keys import ATTEMPT, FENCED_LOCK, PREEMPTING
@@ -253,6 +255,16 @@ class TestQueue:
         marks = scene.marks()
         assert marks[uid(ours)]
         assert not marks[uid(foreign)]
+
+    def test_64_waiting_members_share_one_plan_and_are_not_woken_in_vain(self, rig, scene, monkeypatch):
+        node, plans = scene.npus(8), []
+        members = [scene.waiter(annotations=membership("g", 64, rank)) for rank in range(64)]
+        monkeypatch.setattr(gangs, "place_group", lambda *given: plans.append(given) or place_group(*given))
+        for endings in range(3):
+            assert not any(rig.filter(pod, node) for pod in members)
+            assert len(plans) == 1 + endings
+            scene.end(scene.occupant(node))
+            assert scene.woken() == set()
 
 
 class TestPreemptor:
