@@ -14,8 +14,9 @@ from tests.sandbox.process import wait_for
 # Init (its first init container runs) or Terminating.
 STAY = "sandbox.npugate.io/stay"
 
-# Seconds that an Allocate of the real Ascend plugin takes in a burst, when its client is rate-limited.
-REAL_PACE = 1.0
+# Seconds that an Allocate of the real Ascend plugin takes in a burst: eight calls, at five a second.
+REAL_PACE = 1.6
+_CALLS_AN_ALLOCATE = 7  # Of the simulated one.
 
 _RULES = [
     {
@@ -33,7 +34,7 @@ class Kubelet:
     `given[pod UID][container]` is what a container got. `failed[pod UID]` says why a pod was rejected.
     `on_step(step, pod, container)` is called before each Allocate ("allocate") and once that has erased its
     row ("erased"). It may block, to hold the plugin there, or raise PluginDied.
-    `pace` is how many seconds each Allocate takes, with the node still locked. See REAL_PACE.
+    `pace` is how many seconds an Ascend Allocate takes, spread over its API calls. See REAL_PACE.
     """
 
     def __init__(self, plane, workers=8, pace=0.0):
@@ -186,12 +187,15 @@ class Kubelet:
 
     def _ask_plugin(self, node, resource, count, on_erased):
         if self.pace:
-            self._stopped.wait(self.pace)
-            node = self._call("GET", f"/api/v1/nodes/{node['metadata']['name']}")
+            node = self._paced_call("GET", f"/api/v1/nodes/{node['metadata']['name']}")
         kind, chip = (
             (AmdPlugin, AMD) if resource == "amd.com/gpu" else (AscendPlugin, resource.partition("/")[2])
         )
-        return kind(self._call, node, chip, on_erased).allocate(count)
+        return kind(self._paced_call, node, chip, on_erased, slow=bool(self.pace)).allocate(count)
+
+    def _paced_call(self, *args, **options):
+        self._stopped.wait(self.pace / _CALLS_AN_ALLOCATE)
+        return self._call(*args, **options)
 
     def _report(self, pod, status):
         body = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}

@@ -59,8 +59,9 @@ class Plugin:
 
     waiting_phases: tuple[str, ...]
 
-    def __init__(self, call, node, chip, on_erased):
+    def __init__(self, call, node, chip, on_erased, slow=False):
         self._call = call
+        self._slow = slow
         self._node = node
         self._name = node["metadata"]["name"]
         self._chip = chip
@@ -139,17 +140,24 @@ class Plugin:
             self._annotate(pod, {PHASE: phase})
         except ApiError:
             return  # And the lock stays.
-        # The release is a compare-and-swap, so the node need not be read again unless it has changed.
-        node = self._node if self._holds_lock(pod, self._node) else self._node_locked_by(pod)
-        while node:
-            release = {"annotations": {LOCK: None}, "resourceVersion": node["metadata"]["resourceVersion"]}
-            try:
-                self._call("PATCH", f"/api/v1/nodes/{self._name}", {"metadata": release})
-                return
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-            node = self._node_locked_by(pod)
+        # An instant plugin need not read the node again unless it has changed.
+        if not self._slow and self._holds_lock(pod, self._node) and self._unlock(self._node):
+            return
+        # The owner is checked only once, so a lock that is taken over after this is removed all the same.
+        if self._node_locked_by(pod):
+            while not self._unlock(self._call("GET", f"/api/v1/nodes/{self._name}")):
+                pass
+
+    def _unlock(self, node):
+        """False if the node has changed since it was read."""
+        release = {"annotations": {LOCK: None}, "resourceVersion": node["metadata"]["resourceVersion"]}
+        try:
+            self._call("PATCH", f"/api/v1/nodes/{self._name}", {"metadata": release})
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
 
 
 class AscendPlugin(Plugin):
