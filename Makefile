@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test bench faults lint certs manifests
+.PHONY: demo test conformance bench faults lint certs manifests
 
 demo: $(READY) ## Dry runs and scheduling on a real control plane; KEEP=1 leaves it up
 	$(BIN)/python -m tests.sandbox.demo $(if $(KEEP),--keep)
 
 test: $(READY) ## Every test; ARGS goes to pytest
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+conformance: $(READY) ## Against HAMi's real programs; ASCEND_PLUGIN, AMD_PLUGIN, HAMI and HAMI_CHART are paths
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 faults: $(READY) ## The long fault run; BINDS=10000, SEED=random, PREEMPTION=on
 	$(BIN)/python -m tests.faults $(if $(BINDS),--binds $(BINDS)) $(if $(SEED),--seed $(SEED)) $(if $(PREEMPTION),--preemption $(PREEMPTION))
