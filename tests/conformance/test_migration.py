@@ -24,7 +24,7 @@ def share(memory, cores=None):
 
 
 class Cluster:
-    """HAMi, and three nodes: one of four modules, one NPU for templates and one for soft slices."""
+    """HAMi, and three nodes: one of eight modules, one NPU for templates and one for soft slices."""
 
     def __init__(self, plane, program, chart):
         self.api = plane.api
@@ -34,7 +34,7 @@ class Cluster:
         self.reader = ReadersRelease(plane)
         self.trials = [plane.enter(Trial(plane, self.kubelet, real=True)) for _ in range(3)]
         self.modules, self.templates, self.soft = self.trials
-        self.modules.start(DIES, 8, hami.device_config)
+        self.modules.start(DIES, 16, hami.device_config)
         self.templates.start(B3, 1, hami.device_config)
         self.soft.start(B3, 1, hami.device_config, soft=True)
         starters = {
@@ -100,7 +100,7 @@ class Cluster:
 
 def whole_node_deployment(site):
     labels = {"app": "large"}
-    spec = manifests.pod("large", {DIES: 8}, nodeSelector={SITE_LABEL: site.name})["spec"]
+    spec = manifests.pod("large", {DIES: 16}, nodeSelector={SITE_LABEL: site.name})["spec"]
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
@@ -144,7 +144,7 @@ def test_to_npugate_and_back_restarts_no_pod_and_gives_no_device_twice(cluster):
     follow(recreate)
     cluster.waiting_pod(NPUGATE)
     cluster.place(NPUGATE, "second", template=32768)
-    cluster.check_refused(dies=6, template=32768, memory=30000)
+    cluster.check_refused(dies=14, template=32768, memory=30000)
 
     uninstall, start, recreate = steps("Back to HAMi")
     follow(uninstall)
@@ -154,10 +154,10 @@ def test_to_npugate_and_back_restarts_no_pod_and_gives_no_device_twice(cluster):
     follow(recreate)
     waiting = cluster.waiting_pod(HAMI)
     cluster.place(HAMI, "third", template=16384)
-    cluster.check_refused(dies=4, template=16384, memory=10000)
+    cluster.check_refused(dies=12, template=16384, memory=10000)
     cluster.check_undisturbed()
 
     # HAMi also frees what npugate gave.
     modules = cluster.modules
     cluster.api.delete(modules.site.pods_path, labelSelector="app!=large")
-    assert sorted(modules.shares(modules.started(waiting))[0].devices) == list(range(8))
+    assert sorted(modules.shares(modules.started(waiting))[0].devices) == list(range(16))
