@@ -90,13 +90,13 @@
   node: {chip: Ascend910B3, devices: 1, soft: true}
   steps:
     - {containers: [{memory: 4096, core: 10}, {memory: 40960, core: 50}], refused: CardSlicesUnequal}
-    - {containers: [{memory: 30000, core: 10}, {memory: 2000, core: 10}], placed: true}
+    - {containers: [{memory: 30000, core: 10}, {memory: 2000, core: 10}], placed: true, each_gets: {memory: 30000}}
     - {containers: [{memory: 5537, core: 10}], refused: CardInsufficientMemory}
     - {containers: [{memory: 5536, core: 10}], placed: true}
 - name: a whole-device init container leaves its app the whole device
   node: {chip: Ascend910B3, devices: 1}
   steps:
-    - {containers: [{kind: init}, {memory: 16384}], placed: true}
+    - {containers: [{kind: init}, {memory: 16384}], placed: true, each_gets: {memory: 65536}}
     - {init_done: 0, containers: [{memory: 16384}], refused: CardInsufficientMemory}
 - name: templates run out of AI CPUs before memory
   node: {chip: Ascend910B2, devices: 1}
@@ -109,7 +109,7 @@
   steps:
     - {containers: [{memory: 1024, core: 20}], placed: true}
     - {containers: [{kind: sidecar, memory: 1024, core: 60}, {memory: 1024, core: 40}], refused: ExclusiveDeviceAllocateConflict}
-    - {containers: [{kind: init, memory: 1024, core: 60}, {kind: init, memory: 1024, core: 60}, {memory: 1024, core: 10}], placed: true}
+    - {containers: [{kind: init, memory: 1024, core: 60}, {kind: init, memory: 1024, core: 60}, {memory: 1024, core: 10}], placed: true, each_gets: {core: 60}}
 - name: physical memory is a limit
   node: {chip: Ascend910B3, devices: 1, soft: true}
   steps:

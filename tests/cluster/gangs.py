@@ -65,5 +65,30 @@ def workload(site, kind, spec, container=WHOLE, api_version="apps/v1", **annotat
     }
 
 
+def volumes_on(site, *names):
+    """A bound claim that only these nodes can reach, as a pod's volumes."""
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": names}]}
+    common = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    local = {
+        "capacity": {"storage": "1Gi"},
+        "local": {"path": "/data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    }
+    metadata = {"name": site.name}
+    site.api.create(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": common | local}
+    )
+    metadata = {
+        "name": "data",
+        "namespace": site.name,
+        "annotations": {"pv.kubernetes.io/bind-completed": "yes"},
+    }
+    claim = common | {"volumeName": site.name, "resources": {"requests": {"storage": "1Gi"}}}
+    site.api.create(
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim}
+    )
+    return [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+
 def pods_of(site, count):
     return wait_for(lambda: len(pods := site.api.items(site.pods_path)) == count and pods, f"{count} pods")

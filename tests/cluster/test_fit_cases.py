@@ -42,9 +42,10 @@ def assert_granted(step, chip, rows, given):
     if "gets" in step:
         assert [indexes(row) for row in rows] == step["gets"]
     for position, (row, container) in enumerate(zip(rows, step["containers"], strict=True)):
+        due = container | step.get("each_gets", {})
         for grant in row:
-            assert grant.memory == container.get("memory", 65536)
-            assert grant.cores == step.get("cores", container.get("core", 0))
+            assert grant.memory == due.get("memory", 65536)
+            assert grant.cores == step.get("cores", due.get("core", 0))
         if row:
             assert given[f"c{position}"].devices == [grant.uuid for grant in row]
 

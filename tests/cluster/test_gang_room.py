@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.cluster.gangs import WHOLE, bound, end, gang, kept, member, nodes, placed
+from tests.cluster.gangs import WHOLE, bound, end, gang, kept, member, nodes, placed, volumes_on
 from tests.offline import C910
 from tests.sandbox import wait_for
 from tests.sandbox.process import isolated_env
@@ -25,14 +25,15 @@ def kube_scheduler(control_plane, release, extender_process):
 
 
 @pytest.mark.parametrize("size", [1, 2], ids=["a pod", "a gang"])
-@pytest.mark.parametrize("cpu", [1, 150], ids=["devices", "CPU too"])
+@pytest.mark.parametrize("cpu", [1, 150], ids=["devices", "CPU and a volume too"])
 def test_small_pods_that_keep_arriving_do_not_starve(control_plane, site, extender, size, cpu):
-    nodes(site, extender, *[None] * size)
+    names = nodes(site, extender, *[None] * size)
+    volumes = volumes_on(site, *names) if cpu > 1 else []
     small = SMALL | {"cpu": 40}
     running = [site.pod(small) for _ in range(4 * size)]
     placed(site, running)
     wanted = WHOLE | {"cpu": cpu}
-    large = gang(site, "g", 2, wanted) if size == 2 else [site.pod(wanted)]
+    large = gang(site, "g", 2, wanted, volumes=volumes) if size == 2 else [site.pod(wanted, volumes=volumes)]
     site.event(large[0], "RoomKept")
 
     def shown():
@@ -120,8 +121,10 @@ def test_kube_schedulers_own_preemption_spares_bystanders_for_a_waiting_member(s
     assert bound(site) == {"lone"}
 
 
-def test_a_gang_preempts_device_pods_that_also_hold_its_cpu(site, extender):
-    nodes(site, extender, None, None)
+@pytest.mark.parametrize("has_volume", [False, True])
+def test_a_gang_preempts_device_pods_that_also_hold_its_cpu(site, extender, has_volume):
+    names = nodes(site, extender, None, None)
+    volumes = volumes_on(site, *names) if has_volume else []
     for name in "xy":
         low(site, name, WHOLE | {"cpu": 150})
-    placed(site, gang(site, "g", 2, WHOLE | {"cpu": 150}, priorityClassName="p9"))
+    placed(site, gang(site, "g", 2, WHOLE | {"cpu": 150}, priorityClassName="p9", volumes=volumes))

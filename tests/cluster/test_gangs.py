@@ -1,6 +1,7 @@
 """Gangs under a real kube-scheduler, configured by the chart."""
 
 import json
+import time
 
 import pytest
 
@@ -15,6 +16,7 @@ from tests.cluster.gangs import (
     nodes,
     placed,
     pods_of,
+    volumes_on,
     workload,
 )
 from tests.offline import C910
@@ -22,6 +24,7 @@ from tests.sandbox import manifests, wait_for
 from tests.sandbox.kubelet import STAY
 from tests.sandbox.manifests import annotations_of
 from tests.sandbox.site import SITE_LABEL
+from webhook.wire.times import read_time
 
 LWS = "leaderworkerset.sigs.k8s.io"
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
@@ -146,31 +149,7 @@ def test_a_gang_that_kube_scheduler_can_never_seat_gives_its_room_back(site, ext
 @pytest.mark.parametrize("tied", [0, 1])
 def test_a_member_with_a_local_volume_is_placed_first(site, extender, tied):
     names = nodes(site, extender, None, None)
-    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [min(names)]}]}
-    common = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    local = {
-        "capacity": {"storage": "1Gi"},
-        "local": {"path": "/data"},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
-    }
-    site.api.create(
-        {
-            "apiVersion": "v1",
-            "kind": "PersistentVolume",
-            "metadata": {"name": site.name},
-            "spec": common | local,
-        }
-    )
-    metadata = {
-        "name": "data",
-        "namespace": site.name,
-        "annotations": {"pv.kubernetes.io/bind-completed": "yes"},
-    }
-    claim = common | {"volumeName": site.name, "resources": {"requests": {"storage": "1Gi"}}}
-    site.api.create(
-        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim}
-    )
-    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    volumes = volumes_on(site, min(names))
     pods = [member(site, "g", 2, rank, volumes=volumes * (rank == tied)) for rank in range(2)]
     assert placed(site, pods)[tied] == min(names)
 
@@ -266,24 +245,40 @@ def test_a_leader_worker_set_is_a_gang_with_nothing_more_written(site, extender)
     placed(site, pods)
 
 
-def test_a_leader_that_must_be_ready_first_has_room_kept_for_its_workers(
-    control_plane, site, extender, extender_process
-):
+@pytest.fixture(scope="module")
+def leader_worker_sets(control_plane):
     control_plane.define_resource("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
-    names = nodes(site, extender, None, None)
-    template = manifests.pod("", WHOLE, nodeSelector={SITE_LABEL: site.name})
+
+
+def leader_first(site, container=WHOLE, **annotations):
+    template = manifests.pod("", container, nodeSelector={SITE_LABEL: site.name})
     spec = {"startupPolicy": "LeaderReady", "leaderWorkerTemplate": {"size": 3, "workerTemplate": template}}
-    metadata = {"name": "llm", "namespace": site.name}
-    site.api.create(
-        {
-            "apiVersion": "leaderworkerset.x-k8s.io/v1",
-            "kind": "LeaderWorkerSet",
-            "metadata": metadata,
-            "spec": spec,
-        }
-    )
+    metadata = {"name": "llm", "namespace": site.name, "annotations": annotations}
+    kind = {"apiVersion": "leaderworkerset.x-k8s.io/v1", "kind": "LeaderWorkerSet"}
+    site.api.create(kind | {"metadata": metadata, "spec": spec})
+
+
+def test_the_leader_of_a_set_with_no_npu_does_not_wait(leader_worker_sets, site, extender):
+    [node] = nodes(site, extender, None)
+    leader_first(site, {"cpu": 1})
+    assert placed(site, [lws_pod(site, 0, {})]) == [node]
+
+
+def test_a_leader_goes_to_a_domain_that_holds_its_workers(leader_worker_sets, site, extender):
+    names = nodes(site, extender, "1", "2", "2", "3")
+    leader_first(site, **{f"{LWS}/exclusive-topology": SUPER_POD})
+    assert placed(site, [lws_pod(site, 0, {})])[0] in names[1:3]
+
+
+def test_a_leader_that_must_be_ready_first_has_room_kept_for_its_workers(
+    leader_worker_sets, site, extender, extender_process
+):
+    names = nodes(site, extender, None, None)
+    leader_first(site)
     site.served(lws_pod(site, 0, {}))
     assert {seat["node"] for seat in kept(site, extender_process, "seat")} == set(names)
+    # A leader may take far longer to be ready than a lost member takes to be replaced.
+    assert read_time(kept(site, extender_process, "seat")[0]["until"]) > time.time() + 600
     placed(site, [lws_pod(site, 1)])
     placed(site, [lws_pod(site, 2)])
     assert kept(site, extender_process, "seat") == []

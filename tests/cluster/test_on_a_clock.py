@@ -256,6 +256,13 @@ class TestQueue:
         assert marks[uid(ours)]
         assert not marks[uid(foreign)]
 
+    def test_a_pod_that_kube_scheduler_does_not_retry_for_a_new_node_is_woken(self, rig, scene):
+        pod, _ = scene.waiter(), scene.waiter({B3: 2})
+        scene.npus(1)
+        assert scene.woken() == set()
+        rig.move(4)
+        assert scene.woken() == {uid(pod)}
+
     def test_64_waiting_members_share_one_plan_and_are_not_woken_in_vain(self, rig, scene, monkeypatch):
         node, plans = scene.npus(8), []
         members = [scene.waiter(annotations=membership("g", 64, rank)) for rank in range(64)]

@@ -21,11 +21,22 @@ def super_pods(*homes):
     return Cluster(*(in_super_pod(f"n{number}", home) for number, home in enumerate(homes)))
 
 
+def group_now(cluster, pod=None, shape=None):
+    ledger = cluster.ledger
+    gang = ledger.gangs.get("default/g")
+    group = group_for(gang, pod or gang.waiting[0], ledger, lambda _: frozenset(ledger.nodes), shape=shape)
+    return None if isinstance(group, str) else group
+
+
+def seated(cluster, shape=None):
+    group = group_now(cluster, shape=shape)
+    return {seat.holding.name: seat.holding.node for seat in place_group(cluster.simulation(group), group)}
+
+
 def group_of(cluster, dies, block=None):
     for rank, count in enumerate(dies):
         cluster.put(in_gang("g", len(dies), rank, count, block))
-    ledger = cluster.ledger
-    return group_for(ledger.gangs.get("default/g"), None, ledger, lambda _: frozenset(ledger.nodes))
+    return group_now(cluster)
 
 
 def plan(cluster, dies, block=None):
@@ -127,3 +138,57 @@ def test_room_that_does_not_come_free_is_given_up_and_another_node_is_tried():
     assert waiting.kept(600) == waiting.kept(599 + limit) == {"large": "n0"}
     assert (waiting.kept(600 + limit), waiting.news) == ({}, ["given up"])
     assert waiting.kept(601 + limit) == {"large": "n1"}
+
+
+def test_a_turn_gives_way_to_a_member_that_completes_the_gang_it_waits_for():
+    waiting = Waiting()
+    cluster = waiting.cluster
+    assert cluster.place(in_gang("g", 2, 0, 2), "n1")
+    cluster.add({C910: 6}, on=["n1"])
+    waiting.wait("large")
+    assert waiting.kept(600) == {"large": "n0"}
+    late = in_gang("g", 2, 1, 2)
+    late["metadata"]["creationTimestamp"] = write_time(NOW + 601)
+    cluster.put(late)
+    assert seated(cluster) == {"g-1": "n0"}
+
+
+def test_a_gang_whose_oldest_pod_is_past_its_size_gets_a_turn():
+    waiting = Waiting()
+    cluster = waiting.cluster
+    for rank in 2, 0, 1:
+        cluster.put(in_gang("g", 2, rank, 16))
+    waiting.turns = Turns(cluster.rankings, lambda pod: group_now(cluster, pod))
+    assert waiting.kept(600) == {"g-0": "n0", "g-1": "n1"}
+
+
+def test_a_block_is_counted_from_its_ranks_when_a_lower_one_has_succeeded():
+    cluster = super_pods(*"AABB")
+    pods = [in_gang("g", 4, rank, 16, 32) for rank in range(4)]
+    for rank, pod in enumerate(pods):
+        pod["metadata"]["ownerReferences"] = [{"kind": "Job", "name": "g", "uid": "g", "controller": True}]
+        assert cluster.place(pod, f"n{rank}") if rank < 3 else cluster.put(pod)
+    cluster.put(pods[0] | {"status": {"phase": "Succeeded"}})
+    assert seated(cluster) == {"g-3": "n3"}
+
+
+def test_members_yet_to_be_made_take_the_vacant_ranks():
+    cluster = super_pods(*"AABB")
+    for rank in 2, 3:
+        cluster.place(in_gang("g", 4, rank, 16, 32), f"n{rank}")
+    cluster.put(in_gang("g", 4, 0, 16, 32))
+    assert seated(cluster, shape=cluster.ledger.waiting["uid-g-0"]) == {"g-0": "n0", "~0": "n1"}
+
+
+def test_the_jobs_of_one_gang_keep_their_own_ranks_together():
+    cluster = super_pods(*"AABB")
+    for job, index in product("xy", "01"):
+        pod = in_gang("g", 4, 0, 16, 32)
+        del pod["metadata"]["annotations"]["npugate.io/rank"]
+        pod["metadata"] |= {
+            "name": job + index,
+            "labels": {"batch.kubernetes.io/job-completion-index": index},
+            "ownerReferences": [{"kind": "Job", "name": job, "uid": job, "controller": True}],
+        }
+        cluster.put(pod)
+    assert seated(cluster) == {"x0": "n0", "x1": "n1", "y0": "n2", "y1": "n3"}

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.offline import C910, Cluster, admit, in_gang, in_super_pod, rules, run
+from tests.sandbox.manifests import pod
 from tests.sandbox.release import ROOT
 
 SIZE = "npugate.io/gang-size"
@@ -64,6 +65,40 @@ def test_a_wrong_gang_is_denied_with_the_fix(annotations, rule, words):
     verdict, _ = admit(job)
     assert rules(verdict.denials) == [rule]
     assert words in verdict.denial_message
+
+
+def template(size, **annotations):
+    return pod("", {C910: 16}, annotations={SIZE: str(size)} | annotations)
+
+
+NAMED = {"npugate.io/gang": "g"}
+ROLES = {"Launcher": {"template": template(3)}, "Worker": {"replicas": 2, "template": template(3)}}
+JOB = {"spec": {"parallelism": 2, "template": template(4, **NAMED, **{"sp-block": "48"})}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "fix"),
+    [
+        ("apps/v1 Deployment", {"replicas": 4, "template": template(4)}, "use the strategy Recreate"),
+        ("apps/v1 Deployment", {"replicas": 8, "template": template(4)}, None),
+        (
+            "apps/v1 Deployment",
+            {"replicas": 4, "template": template(4), "strategy": {"type": "Recreate"}},
+            None,
+        ),
+        ("apps/v1 StatefulSet", {"replicas": 3, "template": template(4, **NAMED)}, "to Parallel"),
+        ("kubeflow.org/v2beta1 MPIJob", {"mpiReplicaSpecs": ROLES}, "the same npugate.io/gang"),
+        (
+            "jobset.x-k8s.io/v1alpha2 JobSet",
+            {"replicatedJobs": [{"replicas": 2, "template": JOB}]},
+            "32 or 64",
+        ),
+    ],
+)
+def test_a_workload_that_would_never_complete_its_gang_is_told(kind, spec, fix):
+    verdict, _ = admit(dict(zip(("apiVersion", "kind"), kind.split(), strict=True), spec=spec))
+    said = [each.message for each in verdict.denials + verdict.warnings]
+    assert [message.endswith(fix) for message in said] == ([True] if fix else [])
 
 
 def test_top_and_explain_show_a_waiting_gang(cluster, npugate):

@@ -1,7 +1,7 @@
 """Which of a gang's pods must be placed together, and which of them share a SuperPod."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from msgspec.structs import replace
 
@@ -52,17 +52,37 @@ def group_for(
         if offered is None:
             return printable(f"kube-scheduler has found no node for {applicant.name}, of gang {gang.name}")
         members.append(Member(applicant, offered, block=blocks.get(applicant.uid), absent=is_absent))
-    return Group(members, gang.key, anchors)
+    within = shape.gang.within if absent and shape and shape.gang else ""
+    if within and gang.bound and (leader := ledger.nodes.get(gang.bound[0].node)):
+        near = {
+            name
+            for name, node in ledger.nodes.items()
+            if node.labels.get(within) == leader.labels.get(within)
+        }
+        members = [replace(member, offered=member.offered & near) for member in members]
+    return Group(members, gang.key, anchors, bool(gang.bound and gang.missing), within)
 
 
 def stand_ins(gang: Gang, shape: Applicant, count: int) -> list[Applicant]:
-    """They rank after every member that exists."""
+    """They take the ranks that nobody has, or else rank last."""
     assert shape.gang
-    last = replace(shape.gang, rank=None)
+    vacant = _vacant_ranks(gang, [*gang.bound, *gang.waiting])
     return [
-        replace(shape, uid=f"{gang.key}/absent-{number}", name=f"~{number}", gang=last)
+        replace(
+            shape,
+            uid=f"{gang.key}/absent-{number}",
+            name=f"~{number}",
+            gang=replace(shape.gang, rank=vacant[number] if number < len(vacant) else None),
+        )
         for number in range(count)
     ]
+
+
+def _vacant_ranks(gang: Gang, pods: Sequence[Applicant | Holding]) -> list[int]:
+    """None, unless the pods are numbered from 0 and some are not there."""
+    ranks = {pod.gang.rank for pod in pods if pod.gang}
+    is_numbered = len(ranks) == len(pods) and all(rank is not None and rank < gang.size for rank in ranks)
+    return [rank for rank in range(gang.size) if rank not in ranks] if is_numbered else []
 
 
 def _blocks(
@@ -74,7 +94,7 @@ def _blocks(
         (pod, pod.demand.devices, under_way.get(pod.uid, ""))
         for pod in (*waiting, *(each for each in gang.waiting if each.uid in under_way))
     ]
-    pods.sort(key=lambda each: each[0].gang.order(each[0].name) if each[0].gang else (0, ""))
+    pods.sort(key=lambda each: each[0].gang.order(each[0].name) if each[0].gang else ())
     placed: Counter[str] = Counter()
     for _, devices, node in pods:
         placed[ledger.super_pod_of(node)] += devices
@@ -83,9 +103,11 @@ def _blocks(
         return {}, {None: placed.most_common(1)[0][0]} if placed else {}
     blocks: dict[str, int] = {}
     anchors: dict[int | None, str] = {}
-    before = 0
+    before, vacant = 0, _vacant_ranks(gang, [pod for pod, _, _ in pods])
     for pod, devices, node in pods:
-        block, home = before // gang.block, ledger.super_pod_of(node)
+        # A member that has succeeded is taken to have been like this one.
+        gone = sum(rank < (pod.gang.rank or 0) for rank in vacant) if pod.gang else 0
+        block, home = (before + gone * devices) // gang.block, ledger.super_pod_of(node)
         if devices and not node:
             blocks[pod.uid] = block
         elif devices and home and anchors.setdefault(block, home) != home:

@@ -1,9 +1,10 @@
 """Places a group: all of it, or none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.filter.options import Options
 from webhook.filter.simulation import Simulation
@@ -33,6 +34,9 @@ class RoomMaker(Protocol):
 
 def place_group(simulation: Simulation, group: Group, maker: RoomMaker | None = None) -> list[Seat]:
     """A seat for each member, which the simulation then counts. With none, it is left as it was."""
+    if group.within:
+        plans = (place_group(simulation, each, maker) for each in _in_each_domain(simulation, group))
+        return next(filter(None, plans), [])
     start, placer = simulation.mark(), Placer(simulation, group)
     for part in parts_of(group):
         if not (placer.place(part) or (maker and placer.make_room(part, maker))):
@@ -40,6 +44,18 @@ def place_group(simulation: Simulation, group: Group, maker: RoomMaker | None = 
             return []
     seats = {seat.holding.uid: seat for seat in placer.seats}
     return [seats[member.applicant.uid] for member in group.members]
+
+
+def _in_each_domain(simulation: Simulation, group: Group) -> Iterator[Group]:
+    """The smallest first."""
+    domains: dict[str, set[str]] = {}
+    for name, node in simulation.ledger.nodes.items():
+        if group.within in node.labels:
+            domains.setdefault(node.labels[group.within], set()).add(name)
+    for nodes in sorted(domains.values(), key=lambda nodes: (len(nodes), min(nodes))):
+        yield replace(
+            group, within="", members=[replace(each, offered=each.offered & nodes) for each in group.members]
+        )
 
 
 def victims_of(seats: Sequence[Seat]) -> list[Holding]:

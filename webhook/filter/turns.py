@@ -70,7 +70,9 @@ class Turns:
             key = pod.gang.key if pod.gang else pod.uid
             if key not in seen and pod.scheduler == settings.scheduler_name and not pod.host.is_gated:
                 seen.add(key)
-                yield key, pod
+                # A member past its gang's size has no group until the first ones are bound.
+                gang = self._ledger.gangs.get(key)
+                yield key, gang.waiting[0] if gang and gang.missing and gang.waiting else pod
 
     def _review_one(self, key: str, pod: Applicant, turn: Turn | None, now: float) -> list[News]:
         ledger = self._ledger

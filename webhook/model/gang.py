@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from webhook.model.demand import Applicant
 from webhook.model.holding import Holding
+from webhook.model.policy import Settings
 
 
 class Gang(Struct, kw_only=True):
@@ -31,6 +32,11 @@ class Gang(Struct, kw_only=True):
     def missing(self) -> int:
         """How many more must be bound together."""
         return max(self.size - len(self.bound) - self.excused, 0)
+
+    def patience(self, settings: Settings) -> float:
+        """How long it may be partial. Where a pod is made only once the last is ready, that can take long."""
+        in_turn = not self.waiting and any(pod.gang and pod.gang.maker for pod in self.bound[:1])
+        return max(settings.gang_timeout, settings.reserve_for if in_turn else 0)
 
     def partial_since(self) -> float | None:
         """When it last got further, if some of it runs and the rest does not."""

@@ -20,6 +20,8 @@ class Group(Struct):
     members: list[Member]
     gang: str = ""  # Its key.
     anchors: dict[int | None, str] = {}  # The SuperPod of each block that has a member in place.
+    completes: bool = False  # The rest of its gang is bound, and idles until it is.
+    within: str = ""  # A node label, of which all its nodes must have one value.
 
     @property
     def key(self) -> str:
@@ -40,8 +42,8 @@ class Group(Struct):
 
     @property
     def since(self) -> float:
-        """When it began to wait."""
-        return min(member.applicant.created for member in self.members)
+        """When it began to wait. One that completes a gang goes before turns, which may wait for it."""
+        return 0 if self.completes else min(member.applicant.created for member in self.members)
 
 
 def alone(applicant: Applicant, offered: Set[str], vouched: bool = False) -> Group:

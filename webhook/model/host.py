@@ -12,6 +12,7 @@ ONE = 1000
 # Starts the name of a request for something that each node has one of, such as a port.
 SOLE = "sole "
 GATES = "scheduling gates"
+VOLUMES = "volumes"
 
 
 class _Value(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):

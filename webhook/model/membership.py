@@ -15,8 +15,13 @@ class Membership(Struct, frozen=True, gc=False):
     controller: str = ""  # Its UID.
     # The resource and name of a workload that may make the later members only once the earlier ones run.
     maker: tuple[str, str] | None = None
+    counted_in: str = ""  # The controller whose own index the rank is, since several may make one gang.
+    within: str = ""  # The node label by which its workload keeps it together.
 
-    def order(self, pod_name: str) -> tuple[float, str]:
-        """Numbers in names go by value, so that worker-2 comes before worker-10."""
-        padded = re.sub("[0-9]+", lambda number: number[0].zfill(10), pod_name)
-        return float("inf") if self.rank is None else self.rank, padded
+    def order(self, pod_name: str) -> tuple[bool, str, int, str]:
+        return self.rank is None, _padded(self.counted_in), self.rank or 0, _padded(pod_name)
+
+
+def _padded(name: str) -> str:
+    """Numbers in names go by value, so that worker-2 comes before worker-10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(10), name)

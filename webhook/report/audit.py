@@ -138,7 +138,7 @@ def _lacks_grant(pod: Pod, ledger: Ledger) -> str | None:
 def _gang_faults(ledger: Ledger, now: float) -> Iterator[Fault]:
     for gang in ledger.gangs.all():
         since = gang.partial_since()
-        if gang.is_ours and since is not None and now >= since + ledger.settings.gang_timeout:
+        if gang.is_ours and since is not None and now >= since + gang.patience(ledger.settings):
             message = (
                 f"gang {gang.name} has {len(gang.bound)} of {gang.size} members bound; "
                 "make room for the rest, or delete its pods"

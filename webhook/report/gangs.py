@@ -87,6 +87,8 @@ def kept_views(ledger: Ledger) -> list[KeptView]:
 
 def gang_shortage(simulation: Simulation, group: Group) -> str:
     """Why a group that could not be placed has no room. It names no pod outside the gang."""
+    if group.within:
+        return printable(f"needs room for all its pods on nodes with one value of {group.within}")
     start, placer = simulation.mark(), Placer(simulation, group)
     parts = parts_of(group)
     part = next((part for part in parts if not placer.place(part)), parts[-1])

@@ -40,6 +40,7 @@ RESERVATION_SECONDS = 30
 _BINDING_SECONDS = 5
 _RIVAL_GRACE_SECONDS = 2
 _RELEASE_SECONDS = 0.2
+_PLUGIN_RELEASE_SECONDS = 3
 _POLL_SECONDS = 1
 _STALLED_SECONDS = 10
 _SHUNNED_SECONDS = 15
@@ -243,8 +244,12 @@ class _Attempt:
             self.waiting_for = "its device plugin has not yet served the previous pod"
         while not await self._mirror.until(lambda: not self._plugin_is_busy(), _POLL_SECONDS):
             await self._mirror.reread_node(node)
-        # A live plugin is about to release the lock, and racing it would only cost a retry.
-        await self._mirror.until(lambda: node not in self._ledger.locks, _RELEASE_SECONDS)
+        # A live plugin is about to remove the lock, and would remove ours if that had replaced it.
+        await self._mirror.until(lambda: not self._is_locked_for_another(), _PLUGIN_RELEASE_SECONDS)
+
+    def _is_locked_for_another(self) -> bool:
+        lock = self._ledger.locks.get(self._request.node)
+        return lock is not None and (lock.namespace, lock.pod) != self._pod
 
     async def _hide_served_pods(self) -> None:
         """With the lock gone, the plugin gives a second container to any Pending pod that has a bind time."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Set
+from typing import Literal
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from webhook.kube.mirror import Mirror
 from webhook.model.demand import Applicant
 from webhook.model.gang import Gang
 from webhook.model.group import Group, Member, alone
+from webhook.model.host import VOLUMES
 from webhook.report.gangs import gang_shortage
 from webhook.scheduler.bind import Binder
 from webhook.scheduler.launches import Launch, Launches
@@ -20,6 +22,9 @@ from webhook.scheduler.makers import Makers
 # With no PodGroup CRD in the cluster, a pod with that label waits this long for one before it goes alone.
 _CRD_SECONDS = 15
 _LOOK_AGAIN_SECONDS = 5
+
+
+Aim = Literal["turn", "preemption"]
 
 
 class Wait(Struct, frozen=True):
@@ -32,6 +37,8 @@ class _Desk(Struct):
     """What is remembered of one gang between calls."""
 
     offers: dict[object, frozenset[str]] = {}
+    # Where kube-scheduler would take a member if pods of lower priority went.
+    reachable: dict[object, frozenset[str]] = {}
     # Its last refusal, which stands for as long as the gang and the ledger's gains do.
     refusal: tuple[Gang, int, frozenset[str], Wait] | None = None
 
@@ -81,7 +88,7 @@ class Gangs:
         desk.refusal = gang, self._ledger.changes.version, members, Wait(why, group=group)
         return desk.refusal[3]
 
-    def group_of(self, gang: Gang, pod: Applicant, wide: bool = False) -> Group | Wait:
+    def group_of(self, gang: Gang, pod: Applicant, wide: Aim | None = None) -> Group | Wait:
         """`wide` adds the nodes that kube-scheduler leaves out only for want of CPU or memory."""
         now, launches = self._mirror.now(), self.launches
         _, rests_until, setback = launches.setbacks.get(gang.key, (0, 0, ""))
@@ -96,26 +103,29 @@ class Gangs:
             group, math.inf if gang.size or self._mirror.has_pod_groups else pod.created + _CRD_SECONDS
         )
 
-    def widest_group(self, pod: Applicant, offered: Set[str] | None) -> Group | None:
-        """For making room. A lone pod's last offer counts only if it has needs that are not judged here."""
+    def note_reachable(self, gang: Gang, pod: Applicant, nodes: frozenset[str]) -> None:
+        self._desks.setdefault(gang.key, _Desk()).reachable[_twin_key(pod)] = nodes
+
+    def widest_group(self, pod: Applicant, offered: Set[str] | None, aim: Aim) -> Group | None:
+        """For making room. The last offer counts only if the pod has needs that are not judged here."""
         if gang := self.gang_of(pod):
-            group = self.group_of(gang, pod, wide=True)
+            group = self.group_of(gang, pod, aim)
             return group if isinstance(group, Group) else None
-        nodes = offered if pod.host.unjudged else self._ledger.nodes_for(pod.host)
+        nodes = self._ledger.nodes_for(pod.host) if _is_judged(pod, aim) else offered
         return alone(pod, nodes) if nodes and pod.demand.chips else None
 
-    def _group(self, gang: Gang, pod: Applicant, under_way: dict[str, str], wide: bool) -> Group | str:
-        offers, stalled = self._desks.get(gang.key, _Desk()).offers, self._binder.stalled_nodes()
+    def _group(self, gang: Gang, pod: Applicant, under_way: dict[str, str], wide: Aim | None) -> Group | str:
+        desk, stalled = self._desks.get(gang.key, _Desk()), self._binder.stalled_nodes()
         usable: dict[object, Set[str] | None] = {}
 
         def offer(member: Applicant) -> Set[str] | None:
             key = _twin_key(member)
             if key not in usable:
-                nodes = (
-                    self._ledger.nodes_for(member.host)
-                    if wide and not member.host.unjudged
-                    else offers.get(key)
-                )
+                nodes = desk.offers.get(key)
+                if wide and _is_judged(member, wide):
+                    nodes = self._ledger.nodes_for(member.host)
+                elif wide and key in desk.reachable:
+                    nodes = desk.reachable[key] | (nodes or frozenset())
                 usable[key] = nodes - stalled if nodes and stalled else nodes
             return usable[key]
 
@@ -133,7 +143,7 @@ class Gangs:
         group = (
             None
             if launch.writing
-            else self._group(gang, pod, self.launches.nodes(gang.key, only_answered=True), False)
+            else self._group(gang, pod, self.launches.nodes(gang.key, only_answered=True), None)
         )
         if isinstance(group, Group) and {each.uid for each in group.present} <= launch.pods.keys():
             seats = place_group(self._mirror.simulation().as_seen_by(group), group)
@@ -156,6 +166,11 @@ class Gangs:
         simulation = self._mirror.simulation()
         simulation.remove(booking.holding)
         return list(Options(simulation, Member(pod, offered)).fitting()) or [booking.holding.node]
+
+
+def _is_judged(pod: Applicant, aim: Aim) -> bool:
+    """Most volumes can go anywhere. A wrong guess only delays a turn, but an eviction cannot be undone."""
+    return not pod.host.unjudged or (aim == "turn" and pod.host.unjudged == (VOLUMES,))
 
 
 def _twin_key(pod: Applicant) -> object:

@@ -63,7 +63,7 @@ class Launches:
         for member, seat in zip(group.members, seats, strict=True):
             if member.absent:
                 ledger.bookings.drop(seat.holding.uid)
-                ledger.gangs.keep_seat(seat.holding)
+                ledger.gangs.keep_seat(seat.holding, ledger.settings.reserve_for)
             else:
                 ledger.bookings.put(seat.holding.uid, Booking(seat.holding, "binding", until))
 
@@ -170,7 +170,9 @@ class Launches:
     def _no_longer_fits(self, launch: Launch) -> str | None:
         ledger = self._ledger
         members = [Member(pod, frozenset(), vouched=True) for pod in launch.pods.values()]
-        simulation = self._mirror.simulation().as_seen_by(Group(members, launch.gang))
+        gang = ledger.gangs.get(launch.gang)
+        group = Group(members, launch.gang, completes=bool(gang and gang.bound))
+        simulation = self._mirror.simulation().as_seen_by(group)
         for member in members:
             booking = ledger.bookings.get(member.applicant.uid)
             if booking is None or member.applicant.uid not in ledger.waiting:

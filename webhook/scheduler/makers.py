@@ -12,7 +12,7 @@ from webhook.admission.workloads import Field
 from webhook.kube.api import ApiError, resource_path
 from webhook.kube.mirror import Mirror
 from webhook.kube.watch import decode
-from webhook.model.demand import Applicant
+from webhook.model.demand import Applicant, Demand
 from webhook.model.errors import InputError
 from webhook.model.gang import Gang
 from webhook.wire.demands import read_applicant
@@ -21,6 +21,7 @@ _GROUPS = {"statefulsets": "apis/apps/v1", "leaderworkersets": "apis/leaderworke
 _EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/exclusive-topology"
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 _FRESH_SECONDS = 30
+_NO_NEEDS = Applicant("", "", "", Demand(()), ())
 
 log = logging.getLogger(__name__)
 
@@ -59,16 +60,20 @@ class Makers:
 
     def _shape(self, gang: Gang, workload: dict[str, Any]) -> Applicant | None:
         spec, settings = Field(workload)["spec"], self._ledger.settings
+        within = Field(workload)["metadata"]["annotations"][_EXCLUSIVE_TOPOLOGY].text
         if workload.get("kind") == "StatefulSet":
             in_turn = (
                 spec["podManagementPolicy"].text != "Parallel" and spec["replicas"].count(1) >= gang.size
             )
         else:
-            exclusive = _EXCLUSIVE_TOPOLOGY in Field(workload)["metadata"]["annotations"].mapping
-            in_turn = exclusive or spec["startupPolicy"].text == "LeaderReady"
-        batches = review_manifest(workload, gang.namespace, settings).pods if in_turn else []
-        shape = read_applicant(batches[-1].pod, settings) if batches else None
+            in_turn = bool(within) or spec["startupPolicy"].text == "LeaderReady"
         known = (gang.waiting or gang.bound)[0]
-        return shape and replace(
-            shape, namespace=gang.namespace, priority=known.priority, created=known.created, gang=known.gang
+        if not in_turn or known.gang is None:
+            return None
+        batches = review_manifest(workload, gang.namespace, settings).pods
+        # A workload with none of our devices has no batches, and its leader must not wait for ever.
+        shape = (read_applicant(batches[-1].pod, settings) if batches else None) or _NO_NEEDS
+        member = replace(known.gang, within=within)
+        return replace(
+            shape, namespace=gang.namespace, priority=known.priority, created=known.created, gang=member
         )

@@ -29,6 +29,7 @@ _SWEEP_SECONDS = 0.1
 _WAKES_PER_SWEEP = 16
 _PODS_BETWEEN_PAUSES = 100
 _RETRY_SECONDS = 1
+_OWN_RETRY_SECONDS = 3  # The time that kube-scheduler gets to try a new node by itself.
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +73,7 @@ class Queue:
         for uid, applicant in self._ledger.waiting.items():
             if applicant.scheduler == self._ledger.settings.scheduler_name:
                 self.refused.setdefault(uid, Refused(applicant, 0, frozenset(), 0, "", wake_at=0))
+        self._ledger.opened.clear()
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             await self.sweep()
@@ -81,6 +83,7 @@ class Queue:
         for uid in self.refused.keys() - ledger.waiting.keys():
             if self.refused[uid].pod_version <= self._mirror.pods_version:
                 del self.refused[uid]
+        self._offer_opened_nodes()
         gain, now = ledger.changes.last_gain, self._mirror.now()
         due = [
             each
@@ -102,6 +105,22 @@ class Queue:
             if (gang and entry.applicant in gang.waiting[:1]) or number % _PODS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         await asyncio.gather(*map(self._wake, waking))
+
+    def _offer_opened_nodes(self) -> None:
+        """kube-scheduler 1.30 does not retry a pod for a node that lacks a resource it was told to ignore."""
+        ledger, settled = self._ledger, self._mirror.now() - _OWN_RETRY_SECONDS
+        opened = {node for node, at in ledger.opened.items() if at <= settled}
+        for node in opened:
+            del ledger.opened[node]
+        for uid, pod in ledger.waiting.items() if opened else ():
+            booking, entry = ledger.bookings.get(uid), self.refused.get(uid)
+            is_under_way = uid in ledger.being_bound or (booking and booking.purpose == "binding")
+            if pod.scheduler != ledger.settings.scheduler_name or is_under_way:
+                continue
+            if unoffered := (opened & ledger.nodes_for(pod.host)) - (entry.offered if entry else frozenset()):
+                group = alone(pod, unoffered)
+                if not pod.host.is_gated and place_group(self._mirror.simulation().as_seen_by(group), group):
+                    self.refused.setdefault(uid, Refused(pod, 0, frozenset(), 0, "")).wake_at = 0
 
     def _gang_has_room(self, gang: Gang, entry: Refused, judged: set[str]) -> bool:
         """One member is woken, and its filter call plans for the others."""

@@ -78,7 +78,7 @@ class Timekeeper:
 
     def _widest_group(self, pod: Applicant) -> Group | None:
         refused = self._queue.refused.get(pod.uid)
-        return self._gangs.widest_group(pod, refused.offered if refused else None)
+        return self._gangs.widest_group(pod, refused.offered if refused else None, "turn")
 
     def _review_turns(self) -> None:
         started = time.process_time()
@@ -122,7 +122,7 @@ class Timekeeper:
                     raise
 
     async def _see_to(self, gang: Gang, progressed: float, is_leading: bool) -> None:
-        now, timeout = self._mirror.now(), self._ledger.settings.gang_timeout
+        now, timeout = self._mirror.now(), gang.patience(self._ledger.settings)
         if self._short_since.get(gang.key, (None,))[0] != progressed:
             self._short_since[gang.key] = progressed, now
             self._reported.discard(gang.key)

@@ -130,15 +130,16 @@ class Scheduler:
             self._events.record(pod, "GangConfigOutdated", _OUTDATED, warning=True)
 
     def _consider_preemption(self, member: Applicant) -> None:
-        if self.ledger.settings.preemption and (group := self.gangs.widest_group(member, None)):
+        if self.ledger.settings.preemption and (group := self.gangs.widest_group(member, None, "preemption")):
             self.preemptor.consider(group)
 
-    def may_evict_for(self, pod: Pod) -> bool:
+    def may_evict_for(self, pod: Pod, nodes: frozenset[str]) -> bool:
         """kube-scheduler would evict for one member, whether or not its gang could then run."""
         self.mirror.adopt(pod)
         applicant = self.ledger.waiting.get(pod.uid)
-        if applicant is None or self.gangs.gang_of(applicant) is None:
+        if applicant is None or (gang := self.gangs.gang_of(applicant)) is None:
             return True
+        self.gangs.note_reachable(gang, applicant, nodes)
         self._consider_preemption(applicant)
         return False
 

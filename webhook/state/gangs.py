@@ -79,9 +79,9 @@ class Gangs:
         active = self._bookings.active
         return [active[uid].holding for uid in self._seats.get(key, ()) if uid in active]
 
-    def keep_seat(self, holding: Holding) -> None:
+    def keep_seat(self, holding: Holding, at_least: float = 0) -> None:
         assert holding.gang
-        until = self._bookings.now + self._settings.gang_timeout
+        until = self._bookings.now + max(self._settings.gang_timeout, at_least)
         others = [seat.uid for seat in self.seats(holding.gang.key) if seat.uid != holding.uid]
         self._seats[holding.gang.key] = [*others, holding.uid]
         self._bookings.put(holding.uid, Booking(holding, "seat", until))

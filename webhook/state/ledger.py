@@ -47,6 +47,7 @@ class Ledger:
         self.gangs = Gangs(settings, self.bookings, self.changes)
         self.unserved: dict[str, Holding] = {}  # Bound pods that their plugin has yet to serve.
         self.strays: dict[str, tuple[str, float]] = {}  # Each one's node, and when it was first seen.
+        self.opened: dict[str, float] = {}  # When each node came, or came to admit other pods.
         self.quotas = Quotas(settings.catalogue, self.changes)
         self.charged = Totals[Account]()  # Against quotas, by namespace.
         self.requested = Totals[str]()  # CPU, memory and the like, by node.
@@ -106,12 +107,19 @@ class Ledger:
         else:
             self.locks.pop(info.name, None)
         if info != known:
+            if known is None or (known.labels, known.taints, known.allocatable) != (
+                info.labels,
+                info.taints,
+                info.allocatable,
+            ):
+                self.opened[info.name] = self.bookings.now
             self.nodes[info.name] = info
             self._admitting.clear()
             self._touch(info.name, gain=True)
 
     def forget_node(self, name: str) -> None:
         self.locks.pop(name, None)
+        self.opened.pop(name, None)
         if self.nodes.pop(name, None):
             self._touch(name, gain=False)
             self._admitting.clear()

@@ -9,7 +9,7 @@ from typing import Any
 from webhook.model.catalogue import Catalogue
 from webhook.model.demand import Kind, peak
 from webhook.model.errors import InputError
-from webhook.model.host import CORDON, GATES, ONE, SOLE, HostNeeds, Requests, Taint
+from webhook.model.host import CORDON, GATES, ONE, SOLE, VOLUMES, HostNeeds, Requests, Taint
 from webhook.model.quantity import parse_quantity
 from webhook.wire.objects import NOTHING, Affinity, Node, Pod, PodTerm, Resources
 from webhook.wire.requests import Container
@@ -115,7 +115,7 @@ def _unjudged(pod: Pod) -> Iterator[str]:
     if any(each.when_unsatisfiable != "ScheduleAnyway" for each in spec.topology_spread_constraints or ()):
         yield "topology spread"
     if any(each.persistent_volume_claim or each.ephemeral for each in spec.volumes or ()):
-        yield "volumes"
+        yield VOLUMES
     if spec.resource_claims:
         yield "resource claims"
     if spec.scheduling_gates:

@@ -54,6 +54,7 @@ def read_membership(pod: Pod) -> Membership | None:
         pod_group=pod_group,
         controller=owner.uid or "",
         maker=maker,
+        counted_in="" if in_lws or rank is not None else owner.name or "",
     )
 
 

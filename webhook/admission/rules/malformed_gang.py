@@ -45,6 +45,13 @@ def check_pod(subject: Subject) -> Findings:
 
 def check_job(job: Job) -> Findings:
     for members in job.gangs():
+        first, gang = members[0]
+        is_mpi = (
+            job.workload is not None and job.workload.manifest["apiVersion"].text == "kubeflow.org/v2beta1"
+        )
+        if is_mpi and len(members) > 1 and not (keys.GANG in first.annotations or gang.pod_group):
+            problem = "an MPIJob's launcher and workers have different controllers, so they are not one gang"
+            yield Finding(first.locate(_at(keys.GANG_SIZE)), problem, f"give them all the same {keys.GANG}")
         sizes = sorted({gang.size for _, gang in members})
         if len(sizes) > 1:
             path = members[-1][0].locate(_at(keys.GANG_SIZE))

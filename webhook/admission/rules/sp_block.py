@@ -7,7 +7,7 @@ from webhook.model.demand import peak
 from webhook.model.findings import Finding
 from webhook.model.membership import Membership
 from webhook.model.text import either, quoted, whole_number
-from webhook.wire.keys import GANG_SIZE, SP_BLOCK
+from webhook.wire.keys import GANG, GANG_SIZE, SP_BLOCK
 
 _MOST_SUGGESTIONS = 4
 
@@ -30,7 +30,11 @@ def check(job: Job) -> Findings:
 
 def _of_gang(job: Job, members: list[tuple[Subject, Membership]]) -> Findings:
     first, gang = max(members, key=lambda member: member[1].block)
-    counts = [(_devices(subject), subject.pod_set.size if subject.pod_set else 1) for subject, _ in members]
+    is_named = GANG in first.annotations  # Then a workload's copies of a job are one gang.
+    counts = [
+        (_devices(subject), (made.count if is_named else made.size) if (made := subject.pod_set) else 1)
+        for subject, _ in members
+    ]
     largest, pods = max(devices for devices, _ in counts), sum(size for _, size in counts)
     if not gang.block or not largest:
         return

@@ -1,5 +1,7 @@
 """How a workload replaces its pods when their template changes."""
 
+import math
+
 from msgspec import Struct
 
 from webhook.admission.workloads.field import Field
@@ -34,6 +36,17 @@ def read_rollout(workload: Workload, before: Workload | None) -> Rollout | None:
     # Pods past the new count may go at once.
     return Rollout(
         kind, workload.manifest["metadata"]["name"].text, needs_surge and running <= replicas, running > 0
+    )
+
+
+def replaced_at_once(workload: Workload) -> int | None:
+    """How many new pods a Deployment's rolling update makes before any of them runs."""
+    spec = workload.manifest["spec"]
+    if workload.kind != ("apps", "Deployment") or spec["strategy"]["type"].text == "Recreate":
+        return None
+    update, replicas = spec["strategy"]["rollingUpdate"], spec["replicas"].count(1)
+    return max(
+        math.ceil(_share(update["maxSurge"], replicas)) + int(_share(update["maxUnavailable"], replicas)), 1
     )
 
 
