@@ -162,9 +162,9 @@ def test_a_waiting_pod_binds_once_a_device_recovers(site, proxy):
 
 
 def test_a_waiting_pod_binds_once_an_init_container_ends(site, kubelet):
-    site.node(B3, 1)
+    site.node(B3, 2)
     starting = site.served(site.pod({"kind": "init", B3: 1}, QUARTER, annotations={STAY: "Init"}))
-    waiting = site.pod(QUARTER)
+    waiting = site.pod({B3: 1})
     site.unschedulable(waiting, "CardInsufficientMemory")
     kubelet.start(starting)
     site.served(waiting)
