@@ -98,3 +98,9 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Room kept for a long waiter did not come free in time. See its RoomGivenUp event.
+      - alert: NpugateDeviceFailedUnderPod
+        expr: max by (node, namespace, pod) (npugate_pod_failed_devices) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} holds a failed device on {{ $labels.node }}."

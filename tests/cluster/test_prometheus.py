@@ -8,7 +8,7 @@ import yaml
 
 from tests.offline import B3, C910, SOFT, sliced
 from tests.sandbox import Client, binary, free_port, wait_for
-from tests.sandbox.manifests import AMD, inventory_key
+from tests.sandbox.manifests import AMD, annotations_of, inventory_key, node
 from tests.sandbox.release import ROOT
 from tests.sandbox.site import ExtenderClient, Site
 
@@ -25,9 +25,11 @@ def replicas(release, kubelet):
 @pytest.fixture(scope="module")
 def prometheus(control_plane, admission, replicas):
     targets = [role.status.url.removeprefix("http://") for role in (admission, *replicas)]
+    usage = control_plane.new_path("usage.yaml")
+    usage.write_text((MONITORING / "usage.yaml").read_text().replace("interval: 1m", "interval: 1s"))
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": [str(MONITORING / "alerts.yaml")],
+        "rule_files": [str(MONITORING / "alerts.yaml"), str(usage)],
         "scrape_configs": [
             {"job_name": "npugate", "honor_labels": True, "static_configs": [{"targets": targets}]}
         ],
@@ -58,12 +60,14 @@ def busy_site(control_plane, admission, replicas):
         extender.place(site.pod({"amd.com/gpu": 1, "amd.com/gpucores": 50}), amd)
         assert extender.refusal(site.pod({C910: 2}), modules)
         site.pod({C910: 2}, annotations={"npugate.io/gang": "short", "npugate.io/gang-size": "2"})
+        failed = annotations_of(node(amd, AMD, 1, unhealthy=[0]))[inventory_key(AMD)]
+        site.annotate_node(amd, {inventory_key(AMD): failed})
         site.annotate_node(soft, {inventory_key("Ascend310P"): "junk"})
         yield site
 
 
 def query(prometheus, expression):
-    expression = expression.replace("$node", ".*").replace("$__rate_interval", "1m")
+    expression = expression.replace("$node", ".*").replace("$__rate_interval", "1m").replace("$__range", "1h")
     return [
         float(each["value"][1])
         for each in prometheus.get("/api/v1/query", query=expression)["data"]["result"]
@@ -89,13 +93,19 @@ def test_every_dashboard_query_has_data(prometheus):
 
 def test_every_alert_runs_and_only_the_true_ones_are_raised(prometheus):
     def rules():
-        return prometheus.get("/api/v1/rules")["data"]["groups"][0]["rules"]
+        groups = prometheus.get("/api/v1/rules")["data"]["groups"]
+        return next(group["rules"] for group in groups if group["name"] == "npugate")
 
     def raised():
         return {rule["name"] for rule in rules() if rule["alerts"]}
 
-    true = {"NpugateUnreadableAnnotation", "NpugateUnhealthyDevices", "NpugateDoubtfulPairs"}
-    wait_for(lambda: raised() == true, "three alerts")
+    true = {
+        "NpugateUnreadableAnnotation",
+        "NpugateUnhealthyDevices",
+        "NpugateDoubtfulPairs",
+        "NpugateDeviceFailedUnderPod",
+    }
+    wait_for(lambda: raised() == true, "four alerts")
     assert {rule["name"]: rule["health"] for rule in rules()} == {alert["alert"]: "ok" for alert in ALERTS}
 
 

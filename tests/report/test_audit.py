@@ -49,6 +49,7 @@ PLANTS = [
     ("odd-inventory", "3 Ascend910C dies", lambda c: c.put(node("odd", C910, 3))),
     ("partial-inventory", "14 Ascend910C dies", lambda c: c.put(node("some", C910, 14))),
     ("odd-inventory", "15 Ascend910C dies", lambda c: c.put(node("odd", C910, 15, labels=VOUCHED))),
+    ("failed-device", "a3-1 has failed", lambda c: c.put(node("a3", C910, 16, unhealthy=[1]))),
     ("second-allocator", "stop one of the two", granted_later),
     ("stale-lock", "is gone", lambda c: annotated(c, "a3", {LOCK: f"{write_time(0)},default,gone"})),
     ("stale-lock", "s old", lambda c: annotated(c, "a3", {LOCK: f"{write_time(0)},default,adopted"})),

@@ -1,6 +1,7 @@
 """npugate explain: why a pod fits or does not, node by node."""
 
 import argparse
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -11,39 +12,45 @@ from webhook.cli.check import judge
 from webhook.cli.source import add_source_flags, read_cluster
 from webhook.cli.terminal import paint, print_as_json
 from webhook.cli.top import print_containers
+from webhook.cli.verdicts import Result
 from webhook.filter.simulation import Simulation
 from webhook.model.errors import InputError
+from webhook.model.policy import Settings
 from webhook.model.text import counted, printable, quoted
 from webhook.report.explain import Explanation, NodeVerdict, Preemption, explain
+from webhook.report.room import RoomPlanner
 from webhook.report.snapshot import Snapshot
 from webhook.wire.objects import Pod
 
 _STYLES = {"fits now": "green", "bound": "green", "must wait": "yellow", "never fits": "red", "denied": "red"}
 _MOST_LINES = 20
 _MOST_NAMES = 3
+_STEPS_FOR_A_HINT = 4000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("pod", metavar="POD", nargs="?", help="a pod in the cluster")
+    subject.add_argument("pod", metavar="POD", nargs="?", type=pod_name, help="a pod in the cluster")
     subject.add_argument(
         "-f", "--filename", metavar="FILE", action="append", help="manifests, as admission leaves them"
     )
     add_source_flags(parser, "the pod's namespace (default: the context's)", ("text", "json"))
 
 
+def pod_name(text: str) -> str:
+    return text.removeprefix("pod/").removeprefix("pods/")
+
+
 def run(arguments: argparse.Namespace) -> int:
-    name = (arguments.pod or "").removeprefix("pod/").removeprefix("pods/")
-    snapshot, settings, namespace = read_cluster(arguments, name)
+    snapshot, settings, namespace = read_cluster(arguments, arguments.pod)
     simulation = snapshot.simulation(settings)
     if arguments.filename:
         explanations = _explain_files(arguments.filename, namespace, snapshot, simulation)
     else:
-        pods = _find(snapshot, name, None if arguments.all_namespaces else namespace)
-        batches = [
-            Batch(pod, 1, default_mode_setting(Subject(pod, pod.namespace, settings), True)) for pod in pods
-        ]
-        explanations = [explain(simulation, batch, batch.pod.namespace, snapshot.taken) for batch in batches]
+        explanations = []
+        for pod in find_pods(snapshot, arguments.pod, None if arguments.all_namespaces else namespace):
+            batch = Batch(pod, 1, default_mode_setting(Subject(pod, pod.namespace, settings), True))
+            explanations.append(_explained(snapshot, simulation, batch, [batch]))
     if arguments.output == "json":
         print_as_json({"items": explanations})
     else:
@@ -53,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
     return int(any(explanation.outlook == "denied" for explanation in explanations))
 
 
-def _find(snapshot: Snapshot, name: str, namespace: str | None) -> list[Pod]:
+def find_pods(snapshot: Snapshot, name: str, namespace: str | None) -> list[Pod]:
     named = [pod for pod in snapshot.pods if pod.name == name]
     if found := [pod for pod in named if namespace in (None, pod.namespace)]:
         return found
@@ -66,29 +73,46 @@ def _find(snapshot: Snapshot, name: str, namespace: str | None) -> list[Pod]:
     raise InputError(f"there is no pod {quoted(name)} in {where}; {fix}")
 
 
-def _explain_files(
-    files: list[str], namespace: str, snapshot: Snapshot, simulation: Simulation
-) -> list[Explanation]:
-    results, unreadable = judge(files, namespace, simulation.ledger.settings)
+def new_pods(files: list[str], namespace: str, snapshot: Snapshot, settings: Settings) -> list[Result]:
+    """The manifests' pods, as the API server would store them."""
+    results, unreadable = judge(files, namespace, settings)
     if unreadable:
         raise InputError(str(unreadable[0]))
-    explanations = []
     for result in results:
-        if not result.verdict.allowed:
-            faults = ". ".join(finding.message for finding in result.verdict.denials)
-            explanations.append(Explanation(f"{result.namespace}/{result.manifest.name}", "denied", faults))
-            continue
         for batch in result.verdict.pods:
             batch.pod.metadata = replace(
                 batch.pod.meta, name=result.manifest.name, namespace=result.namespace, uid="new"
             )
             snapshot.resolve_priority(batch.pod)
+    return results
+
+
+def _explained(
+    snapshot: Snapshot, simulation: Simulation, batch: Batch, together: list[Batch]
+) -> Explanation:
+    explanation = explain(simulation, batch, batch.pod.namespace, snapshot.taken, together)
+    if explanation.outlook == "must wait":
+        with suppress(InputError):
+            plan, _ = RoomPlanner(snapshot, simulation, together).plan(steps=_STEPS_FOR_A_HINT)
+            explanation.moves = len(plan.moves)
+    return explanation
+
+
+def _explain_files(
+    files: list[str], namespace: str, snapshot: Snapshot, simulation: Simulation
+) -> list[Explanation]:
+    explanations = []
+    for result in new_pods(files, namespace, snapshot, simulation.ledger.settings):
+        if not result.verdict.allowed:
+            faults = ". ".join(finding.message for finding in result.verdict.denials)
+            explanations.append(Explanation(f"{result.namespace}/{result.manifest.name}", "denied", faults))
+            continue
         for batch in result.verdict.pods:
             # A gang's members are judged together.
             batches = (
                 [each for each in result.verdict.pods if each.gang == batch.gang] if batch.gang else [batch]
             )
-            explanations.append(explain(simulation, batch, result.namespace, snapshot.taken, batches))
+            explanations.append(_explained(snapshot, simulation, batch, batches))
     if not explanations:
         raise InputError(f"{', '.join(files)}: no pod there asks npugate for a device; see npugate check")
     return explanations
@@ -115,6 +139,8 @@ def _print(explanation: Explanation, preemption_is_on: bool) -> None:
         print(f"  and {counted(hidden, 'more node')}; -o json lists them all")
     if explanation.preemption:
         print(printable(_about(explanation.preemption, preemption_is_on)))
+    if explanation.moves:
+        print(f"Moving {counted(explanation.moves, 'pod')} would make room: see npugate plan room.")
 
 
 def _about(preemption: Preemption, is_on: bool) -> str:

@@ -15,8 +15,9 @@ _COMMANDS = {
     "serve": "Run the admission webhook or the scheduler extender",
     "top": "Show every node's devices, and who holds them",
     "explain": "Say why a pod fits or does not, node by node",
+    "plan": "Find the moves that make room, or say what a drain would do",
     "audit": "Find overbooked devices, stale locks and pods that missed the webhook",
-    "snapshot": "Print what top, explain and audit need, without secrets",
+    "snapshot": "Print what top, explain, plan and audit need, without secrets",
     "certs": "Issue a CA and a serving pair",
 }
 _UNREADABLE = 2
@@ -26,7 +27,8 @@ _BROKEN_PIPE = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="npugate", description="A gatekeeper for Ascend NPUs and AMD GPUs.")
+    program = "kubectl npugate" if os.path.basename(sys.argv[0]) == "kubectl-npugate" else "npugate"
+    parser = argparse.ArgumentParser(prog=program, description="A gatekeeper for Ascend NPUs and AMD GPUs.")
     parser.add_argument("--version", action="version", version=f"npugate {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():

@@ -14,10 +14,14 @@ from webhook.report.snapshot import Snapshot, read_snapshot
 _LARGEST_SNAPSHOT = 2 * 2**30
 
 
-def add_source_flags(parser: argparse.ArgumentParser, namespace_help: str, forms: tuple[str, ...]) -> None:
-    scope = parser.add_mutually_exclusive_group()
-    scope.add_argument("-n", "--namespace", help=namespace_help)
-    scope.add_argument("-A", "--all-namespaces", action="store_true", help="look in every namespace")
+def add_source_flags(
+    parser: argparse.ArgumentParser, namespace_help: str | None, forms: tuple[str, ...]
+) -> None:
+    parser.set_defaults(namespace=None)
+    if namespace_help:
+        scope = parser.add_mutually_exclusive_group()
+        scope.add_argument("-n", "--namespace", help=namespace_help)
+        scope.add_argument("-A", "--all-namespaces", action="store_true", help="look in every namespace")
     parser.add_argument("-o", "--output", choices=forms, default=forms[0], help="default: %(default)s")
     source = parser.add_argument_group("cluster")
     source.add_argument("--kubeconfig", metavar="F", help="default: $KUBECONFIG, else ~/.kube/config")

@@ -9,6 +9,8 @@ from typing import TextIO
 
 import msgspec
 
+from webhook.model.text import printable
+
 _PAINT = re.compile(r"\x1b\[[0-9]+m")
 _CODES = {"red": 31, "green": 32, "yellow": 33, "cyan": 36, "bold": 1, "dim": 2}
 
@@ -29,6 +31,13 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in table:
         cells = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
         print("   ".join(cells).rstrip())
+
+
+def print_section(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A table of plain text after an empty line, if it has rows."""
+    if rows:
+        print()
+        print_table(header, [[printable(cell) for cell in row] for row in rows])
 
 
 def print_as_json(value: object) -> None:

@@ -1,17 +1,16 @@
 """npugate top: every node's devices, and who holds them."""
 
 import argparse
-from collections.abc import Sequence
 from itertools import groupby
 
 from webhook.cli.source import add_source_flags, read_cluster
-from webhook.cli.terminal import paint, print_as_json, print_table
+from webhook.cli.terminal import paint, print_as_json, print_section, print_table
 from webhook.model.errors import InputError
 from webhook.model.text import counted, printable, quoted
 from webhook.report.gangs import GangView, KeptView, gang_views, kept_views
 from webhook.report.view import ChipView, ContainerView, DeviceView, NodeView, container_views, node_view
 
-_LEGEND = "# full   1-9 tenths booked   . free   x unhealthy   ! unhealthy and in use   [..] module"
+LEGEND = "# full   1-9 tenths booked   . free   x unhealthy   ! unhealthy and in use   [..] module"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,9 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
     elif not nodes and not containers:
         print("No node has registered a device of the catalogue. Are HAMi's device plugins running?")
     else:
-        header = ("NODE", "CHIP", "MODE", "DEVICES", "MEMORY", "CORES", "FREE")
-        print_table(header, [_node_row(node, chip) for node in nodes for chip in node.chips])
-        print(paint(_LEGEND, "dim"))
+        print_nodes(nodes)
+        print(paint(LEGEND, "dim"))
         if containers:
             print()
             print_containers(containers, nodes)
@@ -67,7 +65,7 @@ def _print_gangs(gangs: list[GangView]) -> None:
         )
         for view in gangs
     ]
-    _print_section(("NAMESPACE", "GANG", "STATE", "BOUND", "WAITING", "SINCE"), rows)
+    print_section(("NAMESPACE", "GANG", "STATE", "BOUND", "WAITING", "SINCE"), rows)
 
 
 def _print_kept(kept: list[KeptView], nodes: list[NodeView]) -> None:
@@ -83,13 +81,12 @@ def _print_kept(kept: list[KeptView], nodes: list[NodeView]) -> None:
         )
         for view in kept
     ]
-    _print_section(("NODE", "DEVICES", "NAMESPACE", "KEPT FOR", "PURPOSE", "UNTIL"), rows)
+    print_section(("NODE", "DEVICES", "NAMESPACE", "KEPT FOR", "PURPOSE", "UNTIL"), rows)
 
 
-def _print_section(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    if rows:
-        print()
-        print_table(header, [[printable(cell) for cell in row] for row in rows])
+def print_nodes(nodes: list[NodeView]) -> None:
+    header = ("NODE", "CHIP", "MODE", "DEVICES", "MEMORY", "CORES", "FREE")
+    print_table(header, [_node_row(node, chip) for node in nodes for chip in node.chips])
 
 
 def _indexes(nodes: list[NodeView]) -> dict[tuple[str, str], str]:

@@ -63,6 +63,14 @@ def group_for(
     return Group(members, gang.key, anchors, bool(gang.bound and gang.missing), within)
 
 
+def whole_gang(gang: Gang, waiting: list[Applicant], ledger: Ledger) -> Group:
+    """As if these were all that the gang lacked, and might go to any node that admits them."""
+    gang = replace(gang, waiting=waiting, size=len(gang.bound) + len(waiting), excused=0)
+    group = group_for(gang, None, ledger, lambda member: ledger.nodes_for(member.host))
+    assert isinstance(group, Group)
+    return group
+
+
 def stand_ins(gang: Gang, shape: Applicant, count: int) -> list[Applicant]:
     """They take the ranks that nobody has, or else rank last."""
     assert shape.gang

@@ -34,6 +34,10 @@ class Simulation:
         # Each step's node, that node before it, and the holding that it counted with which sign.
         self._steps: list[tuple[str, _Node | None, Holding | None, int]] = []
 
+    def afresh(self) -> "Simulation":
+        """Another of the same ledger, with nothing changed."""
+        return Simulation(self._rankings, self.effort)
+
     def as_seen_by(self, group: Group) -> "Simulation":
         """Takes out the group's own bookings, whose nodes it then prefers, and those that yield to it."""
         bookings = self.ledger.bookings

@@ -13,6 +13,7 @@ from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.report.snapshot import Snapshot, is_reported_on
 from webhook.wire import keys
+from webhook.wire.disruption import DisruptionBudget
 from webhook.wire.objects import Node, Object, Pod, PodGroup, PriorityClass, ResourceQuota
 
 T = TypeVar("T", bound=Object)
@@ -37,7 +38,7 @@ async def collect(
             )
             installed = await read_installed(api, installed_in)
             settings = settings_under(installed)
-            snapshot = await _collect(api, settings, progress, also_pod)
+            snapshot = await take_snapshot(api, settings, progress, also_pod)
             snapshot.installed = installed
             return snapshot, settings, api.namespace
         except ApiError as error:
@@ -49,7 +50,9 @@ async def collect(
             raise InputError(f"{error}; {fixes.get(error.status, 'try again')}") from None
 
 
-async def _collect(api: Api, settings: Settings, progress: Progress, also_pod: str | None) -> Snapshot:
+async def take_snapshot(
+    api: Api, settings: Settings, progress: Progress = lambda *_: None, also_pod: str | None = None
+) -> Snapshot:
     async def read(
         plural: str, kind: type[T], keep: Callable[[T], object] = bool, group: str = "api/v1"
     ) -> list[T]:
@@ -85,4 +88,7 @@ async def _collect(api: Api, settings: Settings, progress: Progress, also_pod: s
         snapshot.priority_classes = await read(
             "priorityclasses", PriorityClass, group="apis/scheduling.k8s.io/v1"
         )
+    with suppress(ApiError):
+        snapshot.budgets = await read("poddisruptionbudgets", DisruptionBudget, group="apis/policy/v1")
+        snapshot.has_budgets = True
     return snapshot

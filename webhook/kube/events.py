@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import zlib
 from typing import Any, Protocol
 
 from webhook.kube.api import Api, ApiError, resource_path
@@ -31,7 +32,11 @@ class Events:
         self._now = clock
         self._backlog: asyncio.Queue[dict[str, Any]] = asyncio.Queue(_BACKLOG)
 
-    def record(self, pod: PodIdentity, reason: str, message: str, *, warning: bool = False) -> None:
+    def record(
+        self, pod: PodIdentity, reason: str, message: str, *, warning: bool = False, once: bool = False
+    ) -> None:
+        """With `once` its name comes from what it says, so that a second replica adds no copy."""
+        serial = zlib.crc32(f"{pod.uid} {message}".encode()) if once else time.time_ns()
         if self._backlog.full():
             self._backlog.get_nowait()
         now = write_time(self._now())
@@ -44,7 +49,7 @@ class Events:
         }
         self._backlog.put_nowait(
             {
-                "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{time.time_ns():x}"},
+                "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{serial:x}"},
                 "involvedObject": involved,
                 "reason": reason,
                 "message": shortened(message, _LONGEST_MESSAGE),

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from webhook.model.holding import Holding
 
-# The firmest first: between filter and bind; while the pod's victims end; for a gang's member that is yet
-# to be made; and for a request that has waited long, while the pods on its devices end by themselves.
-Purpose = Literal["binding", "preempting", "seat", "turn"]
+# The firmest first: between filter and bind; while the pod's victims end; while `plan room` moves pods;
+# for a gang's member that is yet to be made; and for a request that has waited long.
+Purpose = Literal["binding", "preempting", "moving", "seat", "turn"]
 
 
 class Booking(Struct, frozen=True):

@@ -18,6 +18,7 @@ class Device(Struct, frozen=True, gc=False):
     cores: int  # The budget.
     advertised_cores: int
     healthy: bool
+    failed: bool = False  # Its plugin says so. One is also unhealthy while its plugin is down.
     numa: int = 0
     module: int | None = None
     network: int | None = None  # Devices that share one talk faster.
@@ -77,6 +78,16 @@ class NodeState(Struct, frozen=True, gc=False):
     loads: Mapping[str, list[Load]]  # By chip.
     blocked: frozenset[str]  # Chips with a grant that cannot be read.
     usage: float  # HAMi's node score: 0 when empty, 30 when full.
+
+
+def failed_under(state: NodeState) -> list[tuple[Holding, list[str]]]:
+    """Each bound pod that holds a failed device, with the ids of those."""
+    failed = {load.device.id for loads in state.loads.values() for load in loads if load.device.failed}
+    return [
+        (pod, ids)
+        for pod in (state.holdings if failed else ())
+        if pod.bound and (ids := [use.device for use in pod.uses if use.device in failed])
+    ]
 
 
 _NO_CHIPS: frozenset[str] = frozenset()

@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from webhook.admission.review import BOTH, is_opted_out, review_pod
 from webhook.model.catalogue import Catalogue
-from webhook.model.device import NodeState
+from webhook.model.device import NodeState, failed_under
 from webhook.model.errors import InputError
 from webhook.model.holding import Holding
 from webhook.model.text import quoted
 from webhook.model.vendor import Vendor
 from webhook.report.rivals import rival_grants
 from webhook.report.snapshot import Snapshot, is_device_pod
+from webhook.report.wording import about_failed
 from webhook.state.ledger import Ledger
 from webhook.wire import keys
 from webhook.wire.inventory import has_doubtful_pairs
@@ -52,6 +53,8 @@ def audit(
         state = ledger.bound_state(node)
         faults += _inventory_faults(state)
         faults += _overbooked(state)
+        for held, ids in failed_under(state):
+            faults.append(Fault("failed-device", node, held.namespace, held.name, about_failed(ids)))
         for holding in state.holdings:
             faults += _grant_faults(holding, state)
     faults += _gang_faults(ledger, snapshot.taken)

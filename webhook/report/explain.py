@@ -50,6 +50,7 @@ class Explanation(Struct):
     nodes: list[NodeVerdict] = []
     preemption: Preemption | None = None
     containers: list[ContainerView] = []  # What it holds, once bound.
+    moves: int = 0  # How many pods `plan room` would move for it.
 
 
 def explain(

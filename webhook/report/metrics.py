@@ -6,7 +6,7 @@ Written directly: at thousands of nodes, building prometheus-client's samples wo
 from collections import defaultdict
 
 from webhook.model.catalogue import MIB, Catalogue
-from webhook.model.device import NodeState
+from webhook.model.device import NodeState, failed_under
 from webhook.model.holding import quota_charges
 from webhook.model.text import printable
 from webhook.report.view import ContainerView, NodeView, container_views, node_view
@@ -36,6 +36,7 @@ _HELP = {
     "npugate_node_unhealthy_devices": "Devices that their plugin reports as unhealthy",
     "npugate_node_unreadable": "1 while an unreadable annotation blocks a chip on a node",
     "npugate_node_doubtful_pairs": "1 while a node lists only some of its paired dies",
+    "npugate_pod_failed_devices": "Devices that have failed under a pod that holds them",
     "npugate_node_unknown_grants": "Grants with no core share, as their device or its total is unknown",
 }
 _LEGACY = (
@@ -69,6 +70,9 @@ def node_series(state: NodeState, catalogue: Catalogue, legacy: bool) -> dict[st
             lines["npugate_node_doubtful_pairs"].append(
                 f"{labels} {has_doubtful_pairs(state.info, inventory):d}"
             )
+    for pod, ids in failed_under(state):
+        labels = f"{{node={_quoted(view.name)},namespace={_quoted(pod.namespace)},pod={_quoted(pod.name)}}}"
+        lines["npugate_pod_failed_devices"].append(f"{labels} {len(ids)}")
     _add_devices(lines, view, legacy)
     for container in containers:
         _add_container(lines, container, catalogue, legacy)

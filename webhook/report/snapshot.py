@@ -16,6 +16,7 @@ from webhook.model.policy import SOFT_NODE, Settings
 from webhook.model.text import printable, shortened
 from webhook.state.ledger import Ledger
 from webhook.wire import keys
+from webhook.wire.disruption import DisruptionBudget
 from webhook.wire.documents import decode_text, read_documents
 from webhook.wire.hosts import read_requests
 from webhook.wire.limits import TooDeep
@@ -44,6 +45,7 @@ _KEPT_ANNOTATIONS = (
     "npugate.io/",
     SOFT_NODE,
     keys.PREDICATE_TIME,
+    keys.SAFE_TO_EVICT,
     *GANG_KEYS,
 )
 _HOW = "make one with npugate snapshot, or kubectl get nodes,pods -A -o json"
@@ -57,6 +59,8 @@ class Snapshot(Struct):
     namespaces: list[Object] = []
     priority_classes: list[PriorityClass] = []
     pod_groups: list[PodGroup] = []
+    budgets: list[DisruptionBudget] = []
+    has_budgets: bool = False  # Whether they were read, so that none means none.
     # By node, in thousandths, what the pods that are left out ask for. None: not known.
     other_requests: dict[str, dict[str, int]] | None = {}
     installed: dict[str, str] = {}  # The files of npugate's ConfigMap.
@@ -109,6 +113,7 @@ _KINDS: dict[str, tuple[str, type[Object], str]] = {
     "Namespace": ("v1", Object, "namespaces"),
     "PriorityClass": ("scheduling.k8s.io/v1", PriorityClass, "priority_classes"),
     "PodGroup": ("scheduling.x-k8s.io/v1alpha1", PodGroup, "pod_groups"),
+    "PodDisruptionBudget": ("policy/v1", DisruptionBudget, "budgets"),
 }
 
 
@@ -122,6 +127,7 @@ class _File(Struct, rename="camel"):
     npugate_snapshot: int = 0  # kubectl's lists have none.
     other_requests: dict[str, dict[str, int]] | None = None
     installed: dict[str, str] = {}
+    has_budgets: bool = False
     taken_at: str | None = None
 
 
@@ -164,6 +170,7 @@ def read_snapshot(data: bytes, now: float) -> Snapshot:
             raise InputError(
                 printable(f"items[{index}] cannot be read: {shortened(str(error), 120)}; {_HOW}")
             ) from None
+    snapshot.has_budgets = file.has_budgets or bool(snapshot.budgets)
     if snapshot.pods and not snapshot.nodes:
         raise InputError(f"has pods but no nodes; {_HOW}")
     return snapshot
@@ -182,8 +189,9 @@ def _as_json(data: bytes) -> bytes:
 def write_snapshot(snapshot: Snapshot, vendors_keys: Collection[str] = ()) -> bytes:
     """Only fields that a report reads, so no environment, command line or unrelated annotation."""
     kept = (*_KEPT_ANNOTATIONS, *vendors_keys)
+    selected = {key for budget in snapshot.budgets for key in budget.label_keys}
     items = [
-        {"apiVersion": version, "kind": kind, **msgspec.to_builtins(_without_secrets(item, kept))}
+        {"apiVersion": version, "kind": kind, **msgspec.to_builtins(_without_secrets(item, kept, selected))}
         for kind, (version, _, field) in _KINDS.items()
         for item in getattr(snapshot, field)
     ]
@@ -195,14 +203,18 @@ def write_snapshot(snapshot: Snapshot, vendors_keys: Collection[str] = ()) -> by
     }
     if snapshot.other_requests is not None:
         file |= {"otherRequests": snapshot.other_requests, "installed": snapshot.installed}
+    if snapshot.has_budgets:
+        file["hasBudgets"] = True
     return msgspec.json.format(msgspec.json.encode(file | {"items": items}), indent=1) + b"\n"
 
 
-def _without_secrets(item: Object, kept: tuple[str, ...]) -> Object:
+def _without_secrets(item: Object, kept: tuple[str, ...], selected: set[str]) -> Object:
+    """A pod keeps the labels that a disruption budget selects by."""
     labels = (
         item.labels
         if isinstance(item, Node)
         else _starting_with(item.labels, ("hami.io/", "npugate.io/", *GANG_KEYS))
+        | {key: value for key, value in item.labels.items() if key in selected}
     )
     annotations = _starting_with(item.annotations, kept)
     metadata: Metadata = replace(item.meta, labels=dict(labels) or None, annotations=annotations or None)

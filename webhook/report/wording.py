@@ -47,6 +47,11 @@ def closeness(refusal: Refusal) -> tuple[bool, float]:
     return last.reason != Reason.TOO_FEW_DEVICES or last.free > 0, max(fractions, default=0) - 1
 
 
+def about_failed(devices: list[str]) -> str:
+    have = "has" if len(devices) == 1 else "have"
+    return printable(f"{', '.join(devices)} {have} failed under it; delete the pod to get other devices")
+
+
 def taint_text(taint: Taint) -> str:
     return printable(f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}")
 

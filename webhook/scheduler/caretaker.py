@@ -1,12 +1,14 @@
-"""Background care of nodes: the hami-vnpu-core label, and locks that their takers left behind."""
+"""Background care of nodes: the hami-vnpu-core label, failed devices, and locks that were left behind."""
 
 import asyncio
 import logging
 
 from webhook.kube.api import ApiError, resource_path
+from webhook.kube.events import Events
 from webhook.kube.mirror import Mirror
-from webhook.model.device import NodeInfo
+from webhook.model.device import NodeInfo, failed_under
 from webhook.model.policy import SOFT_NODE
+from webhook.report.wording import about_failed
 from webhook.scheduler.lock import NodeLocks
 from webhook.wire.lock import NodeLock
 
@@ -20,26 +22,37 @@ log = logging.getLogger(__name__)
 
 
 class Caretaker:
-    def __init__(self, mirror: Mirror, locks: NodeLocks) -> None:
+    def __init__(self, mirror: Mirror, locks: NodeLocks, events: Events) -> None:
         self._mirror, self._ledger = mirror, mirror.ledger
         self._locks = locks
+        self._events = events
+        self._warned: dict[str, set[tuple[str, str]]] = {}  # By node: a pod's UID, and what it was told.
 
     async def run(self) -> None:
-        await asyncio.gather(self._keep_labels(), self._clear_spent_locks())
+        await asyncio.gather(self._follow_nodes(), self._clear_spent_locks())
 
-    async def _keep_labels(self) -> None:
-        """The plugin publishes a node's mode as an annotation, which no selector can match."""
+    async def _follow_nodes(self) -> None:
         ledger, seen = self._ledger, -1
         while True:
             changed = ledger.changes.since(seen)
             seen = ledger.changes.version
             for name in list(ledger.nodes) if changed is None else changed:
+                self._warn_of_failures(name)
                 if name in ledger.nodes and not await self._label(ledger.nodes[name]):
                     seen = -1
                     await asyncio.sleep(_RETRY_SECONDS)
             await asyncio.sleep(_LABEL_SWEEP_SECONDS)
 
+    def _warn_of_failures(self, node: str) -> None:
+        warned, info = self._warned.pop(node, set()), self._ledger.nodes.get(node)
+        if info and any(device.failed for each in info.inventories.values() for device in each.devices):
+            for pod, ids in failed_under(self._ledger.bound_state(node)):
+                if (pod.uid, message := about_failed(ids)) not in warned:
+                    self._events.record(pod, "DeviceFailed", message, warning=True, once=True)
+                self._warned.setdefault(node, set()).add((pod.uid, message))
+
     async def _label(self, node: NodeInfo) -> bool:
+        """The plugin publishes a node's mode as an annotation, which no selector can match."""
         has_npus = any(inventory.chip.vendor.modes for inventory in node.inventories.values())
         label = str(node.soft).lower() if node.states_mode or (node.soft and has_npus) else None
         try:

@@ -61,7 +61,7 @@ class Scheduler:
         locks = NodeLocks(mirror, lock_timeout)
         self._events = Events(api, clock)
         self._binder = Binder(mirror, locks)
-        self._caretaker = Caretaker(mirror, locks)
+        self._caretaker = Caretaker(mirror, locks, self._events)
         self.gangs = Gangs(mirror, self._binder)
         self.queue = Queue(mirror, self.gangs)
         self.timekeeper = Timekeeper(mirror, self.gangs, self.queue, self._events)

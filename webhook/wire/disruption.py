@@ -21,6 +21,14 @@ class DisruptionBudget(Object):
     def allowed(self) -> int:
         return self.status.disruptions_allowed if self.status else 0
 
+    @property
+    def label_keys(self) -> list[str]:
+        selector = (self.spec and self.spec.selector) or Selector()
+        return [
+            *(selector.match_labels or ()),
+            *(each.key or "" for each in selector.match_expressions or ()),
+        ]
+
     def covers(self, labels: Mapping[str, str]) -> bool:
         """An empty selector covers every pod, and a missing one none."""
         return bool(self.spec and self.spec.selector and self.spec.selector.matches(labels))

@@ -114,5 +114,6 @@ def _device(entry: _Entry, offered: bool) -> Device:
         cores=entry.devcore,
         advertised_cores=entry.devcore,
         healthy=entry.health and offered,
+        failed=not entry.health,
         numa=entry.numa,
     )

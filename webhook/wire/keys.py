@@ -11,6 +11,7 @@ DEVICE_POLICY = "hami.io/gpu-scheduler-policy"
 WEIGHTS = "hami.io/device-scoring-weights"
 OVERWRITE_ENV = "hami.io/overwrite-env"
 OVERWRITE_ENV_CONTAINERS = "hami.io/overwrite-env-containers"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SP_BLOCK = "sp-block"
 VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"  # An environment variable.
 

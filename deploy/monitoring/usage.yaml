@@ -1,0 +1,20 @@
+# Prometheus recording rules for who used how much. A slice counts by its core share.
+groups:
+  - name: npugate-usage
+    interval: 1m  # The hours below, and the dashboard's, count 60 samples to the hour.
+    rules:
+      - record: namespace_chip:npugate_devices:sum
+        # max, since two replicas can both be scraped while one takes over from the other.
+        expr: |
+          sum by (namespace, chip) (
+            label_replace(
+              label_replace(
+                max by (namespace_name, device_type, container_pod_uuid, container_name, device_uuid)
+                  (hami_container_vcore_allocated),
+                "namespace", "$1", "namespace_name", "(.*)"),
+              "chip", "$1", "device_type", "(.*)")
+          ) / 100
+      - record: namespace_chip:npugate_device_hours:1h
+        expr: sum_over_time(namespace_chip:npugate_devices:sum[1h]) / 60
+      - record: namespace_chip:npugate_device_hours:1d
+        expr: sum_over_time(namespace_chip:npugate_devices:sum[1d]) / 60
