@@ -12,7 +12,17 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from benchmarks import chart, check, cluster, decisions, packing, preemption, reviews
+from benchmarks import (
+    chart,
+    check,
+    cluster,
+    decisions,
+    kept_room,
+    kept_room_chart,
+    packing,
+    preemption,
+    reviews,
+)
 from benchmarks.figures import WrongAnswer
 from benchmarks.rig import FULL, SMALL, Rig
 from tests.sandbox import Unavailable
@@ -22,6 +32,7 @@ from tests.sandbox.binaries import KUBERNETES_VERSION
 _SEPARATE = {
     "check": check,
     "preemption": preemption,
+    "kept-room": kept_room,
     "reviews": reviews,
     "decisions": decisions,
     "packing": packing,
@@ -73,7 +84,7 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
         metavar="DIR",
         type=Path,
         default=Path(__file__).parent / "results" / time.strftime("%Y%m%d-%H%M%S"),
-        help="where results.json and chart.svg go",
+        help="where results.json and the charts go",
     )
     arguments = parser.parse_args(words)
     if unknown := [part for part in arguments.parts if part not in PARTS]:
@@ -111,6 +122,8 @@ def _save(run: dict, folder: Path) -> None:
     text = json.dumps(run, indent=1)
     (folder / "results.json").write_text(f"{text}\n")
     (folder / "chart.svg").write_text(chart.draw(json.loads(text)))
+    if rows := run["raw"].get("kept_room"):
+        (folder / "kept-room.svg").write_text(kept_room_chart.draw(rows))
     print(f"Saved in {folder}, after {run['seconds']:.0f} s.")
 
 

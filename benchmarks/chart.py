@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from html import escape
+
+from benchmarks.svg import BLUE, GRID, INK, ORANGE, line, picture, text
 
 _WIDTH, _HEIGHT, _TOP, _BOTTOM = 900, 330, 62, 272
-_COLOURS = {"npugate": "#0b6bcb", "HAMi": "#c2570c"}
-_INK, _GRID = "#24292f", "#d8dee4"
+_COLOURS = {"npugate": BLUE, "HAMi": ORANGE}
 _AGAINST_HAMI = {
     "filter.median": "Filter, median",
     "filter.p99": "Filter, p99",
@@ -18,17 +18,11 @@ _AGAINST_HAMI = {
 
 
 def draw(run: dict) -> str:
-    """`run` is results.json. It has a white ground, since pages may be dark."""
+    """`run` is results.json."""
     marks = [*_latencies(run["raw"].get("extenders", {})), *_advantages(run["figures"])]
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}" '
-            f'viewBox="0 0 {_WIDTH} {_HEIGHT}" font-family="sans-serif" font-size="13" role="img">',
-            "<title>Filter latency by cluster size, and npugate's advantage over HAMi</title>",
-            f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="6" fill="#ffffff"/>',
-            *(marks or [_text(_WIDTH / 2, _HEIGHT / 2, "This run had nothing to draw.")]),
-            "</svg>\n",
-        ]
+    title = "Filter latency by cluster size, and npugate's advantage over HAMi"
+    return picture(
+        title, _WIDTH, _HEIGHT, marks or [text(_WIDTH / 2, _HEIGHT / 2, "This run had nothing to draw.")]
     )
 
 
@@ -59,22 +53,22 @@ def _latencies(extenders: dict[str, dict]) -> Iterator[str]:
         [each[key] for points in series.values() for each in points.values() for key in ("p25", "p75")]
     )
     x, y = _LogScale(sizes[0], sizes[-1], 95, 370), _LogScale(ticks[0], ticks[-1], _BOTTOM, _TOP)
-    yield _text(20, 32, "Filter latency: median and quartiles", "start", bold=True)
+    yield text(20, 32, "Filter latency: median and quartiles", "start", bold=True)
     for tick in ticks:
-        yield _line(80, y(tick), 385, y(tick), _GRID)
-        yield _text(74, y(tick) + 4, f"{tick:,g} ms", "end")
+        yield line(80, y(tick), 385, y(tick), GRID)
+        yield text(74, y(tick) + 4, f"{tick:,g} ms", "end")
     for nodes in sizes:
-        yield _text(x(nodes), _BOTTOM + 20, f"{nodes:,}")
-    yield _text(232, _BOTTOM + 42, "nodes of 16 devices")
+        yield text(x(nodes), _BOTTOM + 20, f"{nodes:,}")
+    yield text(232, _BOTTOM + 42, "nodes of 16 devices")
     for side, points in series.items():
         colour, previous = _COLOURS[side], None
         for nodes, each in sorted(points.items()):
             here = x(nodes), y(each["median"])
-            yield _line(*(previous or here), *here, colour, 2)
-            yield _line(here[0], y(each["p25"]), here[0], y(each["p75"]), colour, 2)
+            yield line(*(previous or here), *here, colour, 2)
+            yield line(here[0], y(each["p25"]), here[0], y(each["p75"]), colour, 2)
             yield f'<circle cx="{here[0]:.1f}" cy="{here[1]:.1f}" r="3.5" fill="{colour}"/>'
             previous = here
-        yield _text(previous[0] + 10, previous[1] + 4, side, "start", colour, bold=True)
+        yield text(previous[0] + 10, previous[1] + 4, side, "start", colour, bold=True)
 
 
 def _advantages(figures: list[dict]) -> Iterator[str]:
@@ -90,28 +84,16 @@ def _advantages(figures: list[dict]) -> Iterator[str]:
         return
     ticks = _decades([1, *(value for bar in bars for value in bar[1:] if value)])
     x, step = _LogScale(ticks[0], ticks[-1], 635, 865), (_BOTTOM - _TOP) / len(_AGAINST_HAMI)
-    yield _text(475, 32, "Times better than HAMi", "start", bold=True)
+    yield text(475, 32, "Times better than HAMi", "start", bold=True)
     for tick in ticks:
-        yield _line(x(tick), _TOP, x(tick), _BOTTOM, _GRID)
-        yield _text(x(tick), _BOTTOM + 20, f"{tick:,g}")
+        yield line(x(tick), _TOP, x(tick), _BOTTOM, GRID)
+        yield text(x(tick), _BOTTOM + 20, f"{tick:,g}")
     for row, (label, value, target) in enumerate(bars):
         middle = _TOP + step * (row + 0.5)
-        yield _text(627, middle + 4, label, "end")
+        yield text(627, middle + 4, label, "end")
         colour = _COLOURS["npugate" if value >= 1 else "HAMi"]
-        yield _line(x(1), middle, x(value), middle, colour, 16)
+        yield line(x(1), middle, x(value), middle, colour, 16)
         if target:
-            yield _line(x(target), middle - 13, x(target), middle + 13, _INK, 2)
-    yield _line(722, _BOTTOM + 29, 722, _BOTTOM + 47, _INK, 2)
-    yield _text(730, _BOTTOM + 42, "target", "start")
-
-
-def _line(x1: float, y1: float, x2: float, y2: float, colour: str, width: int = 1) -> str:
-    ends = f'x1="{x1:.1f}" y1="{y1:.1f}" x2="{x2:.1f}" y2="{y2:.1f}"'
-    return f'<line {ends} stroke="{colour}" stroke-width="{width}"/>'
-
-
-def _text(
-    x: float, y: float, text: str, anchor: str = "middle", colour: str = _INK, bold: bool = False
-) -> str:
-    style = f'text-anchor="{anchor}" fill="{colour}"' + (' font-weight="bold"' if bold else "")
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{escape(text)}</text>'
+            yield line(x(target), middle - 13, x(target), middle + 13, INK, 2)
+    yield line(722, _BOTTOM + 29, 722, _BOTTOM + 47, INK, 2)
+    yield text(730, _BOTTOM + 42, "target", "start")

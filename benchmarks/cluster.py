@@ -3,13 +3,13 @@
 import statistics
 from collections.abc import Collection
 
-from benchmarks import binds, fleet, servers
+from benchmarks import binds, fleet, gangs, servers
 from benchmarks.figures import expect, rounded
 from benchmarks.filtering import Trial, scraping
 from benchmarks.rig import Rig
 from tests.sandbox.oracle import Host
 
-PARTS = ("filter", "binds", "growth")
+PARTS = ("filter", "binds", "gangs", "growth")
 
 
 def run(rig: Rig, parts: Collection[str]) -> None:
@@ -29,6 +29,8 @@ def run(rig: Rig, parts: Collection[str]) -> None:
             _report_filter(rig, {side: measured[side][nodes] for side in rig.sides})
         if nodes == sizes.compared and "binds" in parts:
             binds.run(rig, hosts)
+        if nodes == sizes.compared and "gangs" in parts:
+            gangs.run(rig, hosts)
     if "growth" in parts:
         _report_growth(rig, measured["npugate"])
         _report_largest(rig, {side: measured[side][nodes] for side in rig.sides}, pods)

@@ -6,7 +6,7 @@ import http.client
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from benchmarks import objects
 from benchmarks.figures import expect, summary
@@ -23,8 +23,10 @@ _AWAY_AT_ONCE = 5
 class Trial:
     """Each side gets the same pods and the same churn, and leaves the cluster as it found it."""
 
-    def __init__(self, rig: Rig, server: Server, hosts: list[Host]) -> None:
+    def __init__(self, rig: Rig, server: Server, hosts: list[Host], kept_nodes: int = 0) -> None:
+        """Room may be kept for other pods on as many as `kept_nodes`."""
         self._rig, self._server = rig, server
+        self._kept_nodes = kept_nodes
         self._hosts = {host.name: host for host in hosts}
         self._names = list(self._hosts)
         self._quirks = tuple(Quirk) if server.side == "HAMi" else ()
@@ -46,7 +48,7 @@ class Trial:
                 self._server.filter(pod, [])  # Drops its booking at once, where the watch might lag.
         return summary(seconds)
 
-    def warm(self, calls: int) -> dict[str, float]:
+    def warm(self, calls: int, between: Callable[[], None] = lambda: None) -> dict[str, float]:
         """Before each call one pod ends, one starts, and the previous applicant is deleted."""
         rig, away, seconds = self._rig, collections.deque(), []
         residents = [(host, resident) for host in self._hosts.values() for resident in host.residents]
@@ -63,6 +65,7 @@ class Trial:
                 chosen = self._server.filter(pod, self._names)
                 seconds.append(self._server.took)
             self._check_roughly(shape, chosen)
+            between()
         for leaver in away:
             rig.add_resident(*leaver)
         return summary(seconds)
@@ -93,7 +96,10 @@ class Trial:
         else:
             roomy = len(self._roomy[shape])
             # The previous applicant may still count on one node.
-            expect(roomy <= 1, f"{self._server.side} refused {shape}, which {roomy} nodes have room for")
+            expect(
+                roomy <= 1 + self._kept_nodes,
+                f"{self._server.side} refused {shape}, which {roomy} nodes have room for",
+            )
 
 
 @contextlib.contextmanager

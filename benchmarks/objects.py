@@ -9,6 +9,7 @@ from tests.sandbox.oracle import SOFT, Ask, Host, Resident, Rows, Shape
 from tests.sandbox.plugins import Grant, format_rows, parse_rows
 
 SCHEDULER = "bench"
+SUPER_POD = "huawei.com/topotree.superpodid"
 
 _HANDSHAKES = ("", "-biren", "-dcu", "-va", "-xpu", *(f"-{chip}" for chip in CHIPS if chip != AMD))
 _CONTAINER = {
@@ -49,6 +50,12 @@ def pod(name: str, shape: Shape, namespace: str, annotations: dict[str, str] | N
         nodeSelector=selector | ({"hami-vnpu-core": "true"} if shape.mode == SOFT else {}),
         volumes=[{"name": "models", "emptyDir": {}}],
     )
+
+
+def gang(name: str, size: int, block: int = 0) -> dict[str, str]:
+    """The annotations of a member. `block` is in nodes of 16 dies."""
+    annotations = {"npugate.io/gang": name, "npugate.io/gang-size": str(size)}
+    return annotations | ({"sp-block": str(16 * block)} if block else {})
 
 
 def _limits(chip: str, ask: Ask) -> dict[str, int]:

@@ -30,14 +30,56 @@ class Sizes:
     rounds: int
     decisions: int
     seeds: int
+    super_pod: int  # Nodes, as are the next three.
+    gang: int
+    block: int
+    waiting_gang: int
+    waiting_gangs: int
+    gang_calls: int  # To our filter, in each round with and without the waiting gangs.
+    weeks: int  # Simulated, each from its own seed.
+    days: float  # In each.
 
     @property
     def compared(self) -> int:
         return self.nodes[2]
 
 
-FULL = Sizes((100, 500, 1000, 5000), 330, 110, binds=400, reviews=1600, rounds=7, decisions=200, seeds=20)
-SMALL = Sizes((3, 6, 12, 24), 11, 11, binds=8, reviews=40, rounds=2, decisions=25, seeds=2)
+FULL = Sizes(
+    (100, 500, 1000, 5000),
+    330,
+    110,
+    binds=400,
+    reviews=1600,
+    rounds=7,
+    decisions=200,
+    seeds=20,
+    super_pod=48,
+    gang=64,
+    block=4,
+    waiting_gang=16,
+    waiting_gangs=20,
+    gang_calls=66,
+    weeks=5,
+    days=7,
+)
+SMALL = Sizes(
+    (3, 6, 12, 24),
+    11,
+    11,
+    binds=8,
+    reviews=40,
+    rounds=2,
+    decisions=25,
+    seeds=2,
+    super_pod=4,
+    gang=2,
+    block=2,
+    waiting_gang=2,
+    waiting_gangs=2,
+    gang_calls=11,
+    weeks=1,
+    days=0.25,
+)
 
 
 class Rig(contextlib.ExitStack):

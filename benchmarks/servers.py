@@ -86,10 +86,10 @@ def device_config(rig: Rig, paired: bool = True) -> Path:
 
 
 @contextlib.contextmanager
-def extender(rig: Rig, side: str, paired: bool = True) -> Iterator[Server]:
+def extender(rig: Rig, side: str, paired: bool = True, flags: Sequence[str] = ()) -> Iterator[Server]:
     server, config = Server(side), device_config(rig, paired)
     if side == "npugate":
-        process = _npugate(rig, server, config, "scheduler", f"--kubeconfig={rig.plane.kubeconfig}")
+        process = _npugate(rig, server, config, "scheduler", f"--kubeconfig={rig.plane.kubeconfig}", *flags)
         with server.running(process, server.status):
             yield server
         return
