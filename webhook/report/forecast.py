@@ -102,7 +102,8 @@ def _within_request_quotas(wanted: list[Wanted], namespace: str, ledger: Ledger)
     quotas, refused = ledger.quotas.on_requests(namespace), None
     for each in wanted:
         if each.member.applicant.uid not in ledger.waiting:  # One that exists has been let through.
-            each.count, short = request_quota_shortage(each.batch.pod, each.count, quotas, ledger.settings)
+            pod, traits = each.batch.pod, each.member.applicant.traits
+            each.count, short = request_quota_shortage(pod, traits, each.count, quotas, ledger.settings)
             refused = short or refused
     return refused
 

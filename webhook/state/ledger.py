@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from webhook.model.demand import Applicant
 from webhook.model.device import NodeInfo, NodeState, node_state
 from webhook.model.errors import InputError
-from webhook.model.holding import Handover, Holding, quota_charges
+from webhook.model.holding import Handover, Holding
 from webhook.model.host import HostNeeds, Requests
 from webhook.model.policy import Settings
+from webhook.model.quota import Account, accounts_of
 from webhook.state.bookings import Bookings
 from webhook.state.changes import Changes
 from webhook.state.gangs import Gangs
@@ -22,7 +23,7 @@ from webhook.wire.allocation import holding_from
 from webhook.wire.demands import read_applicant
 from webhook.wire.hosts import read_requests
 from webhook.wire.inventory import read_node
-from webhook.wire.lock import NodeLock, read_lock
+from webhook.wire.lock import NodeLock, is_stray, read_lock
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import NOTHING, Node, Pod
 from webhook.wire.requests import containers_of
@@ -45,9 +46,10 @@ class Ledger:
         self.bookings = Bookings(self._recount)
         self.gangs = Gangs(settings, self.bookings, self.changes)
         self.unserved: dict[str, Holding] = {}  # Bound pods that their plugin has yet to serve.
+        self.strays: dict[str, tuple[str, float]] = {}  # Each one's node, and when it was first seen.
         self.quotas = Quotas(settings.catalogue, self.changes)
-        self.charged = Totals()  # Against quotas, by namespace.
-        self.requested = Totals()  # CPU, memory and the like, by node.
+        self.charged = Totals[Account]()  # Against quotas, by namespace.
+        self.requested = Totals[str]()  # CPU, memory and the like, by node.
         self.priorities: Counter[int] = Counter()
         self.unknown: list[str] = []  # In words, what its source does not say of the nodes.
         self._counted: dict[str, Holding] = {}
@@ -121,6 +123,10 @@ class Ledger:
         if pod.version < self.pod_versions.get(uid, 0) or (uid in self.bound and not node):
             return
         self.pod_versions[uid] = pod.version
+        if node and is_stray(pod, self.settings.catalogue):
+            self.strays.setdefault(uid, (node, self.bookings.now))
+        else:
+            self.strays.pop(uid, None)
         if pod.phase == "Succeeded":
             self.observe_success(pod)
         if pod.finished or (pod.meta.deletion_timestamp and not node):
@@ -139,6 +145,7 @@ class Ledger:
 
     def forget_pod(self, uid: str) -> None:
         self.pod_versions.pop(uid, None)
+        self.strays.pop(uid, None)
         self._settle(uid, None, None)
 
     def assume_bound(self, uid: str, version: int, now: float) -> None:
@@ -202,9 +209,7 @@ class Ledger:
             self._touch(new.node, gain=False)
 
     def _count(self, holding: Holding, sign: int) -> None:
-        self.charged.add(
-            holding.namespace, quota_charges(holding.grants, self.settings.catalogue).items(), sign
-        )
+        self.charged.add(holding.namespace, accounts_of(holding, self.settings.catalogue), sign)
         self.requested.add(holding.node, holding.requests, sign)
         self.priorities[holding.priority] += sign
         if not self.priorities[holding.priority]:
