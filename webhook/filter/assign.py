@@ -154,7 +154,13 @@ class Assigner:
     def _fitting(self, ask: Ask, own: _Own) -> list[Load]:
         wanted, mutex = self._wanted, self._mutex
         if not own:
-            return [load for load in self._loads if not obstacle(load, wanted, ask, mutex, None)]
+            # Most devices of a busy node lack the memory, which is far quicker to see.
+            return [
+                load
+                for load in self._loads
+                if load.memory + (ask.memory or load.device.memory) <= load.device.memory
+                and not obstacle(load, wanted, ask, mutex, None)
+            ]
         fitting = [
             load for load in self._loads if not obstacle(load, wanted, ask, mutex, own.get(load.device.id))
         ]
