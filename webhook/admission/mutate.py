@@ -52,11 +52,11 @@ def default_mode_setting(subject: Subject, may_be_mutated: bool) -> str | None:
 def _default_mode(subject: Subject) -> str | None:
     if mode := subject.settings.policy.mode_for(subject.namespace):
         return None if mode == NO_MODE else mode
-    sliced = any(
+    sliced = subject.settings.catalogue.soft_by_default and any(
         0 < request.chip.mebibytes(request.memory or 0) < request.chip.memory_allocatable
         for request in subject.npus
     )
-    return HAMI_CORE if sliced and subject.settings.catalogue.soft_by_default else TEMPLATE
+    return HAMI_CORE if sliced else TEMPLATE
 
 
 def _add_selectors(subject: Subject, editor: PodEditor) -> None:

@@ -31,6 +31,7 @@ _ANY_OBJECTS = msgspec.json.Decoder(dict[str, Any])
 _POD, _BINDING = ("", "Pod"), ("", "Binding")
 _OF_REQUESTS, _OF_PODS, _OF_JOBS = checks_of("request"), checks_of("pod"), checks_of("job")
 _OF_MANIFESTS, _OF_WRITES = checks_of("manifest"), checks_of("write")
+_OF_PLAIN_PODS = checks_of("job", groups=False)
 
 
 class Stage(Struct, frozen=True):
@@ -98,7 +99,7 @@ def review_pod(
         job = Job(subjects)
         findings += _judge_pod(subjects[0], stage, editor)
         if subjects[0].is_judged:
-            findings += run(_OF_JOBS, job)
+            findings += run(_OF_PLAIN_PODS if subjects[0].is_plain else _OF_JOBS, job)
     verdict = verdict_on(findings, settings.policy, namespace)
     verdict.patch = editor.patch if verdict.allowed else []
     _add_pods(verdict, [(subject, 1) for subject in subjects], may_be_mutated=not stage.mutates)
@@ -118,10 +119,11 @@ def _may_name_devices(request: AdmissionRequest, settings: Settings) -> bool:
 
 def _judge_allocation(pod: Pod, stage: Stage, editor: PodEditor, settings: Settings) -> list[Finding]:
     fields = guard.allocation_fields(pod, settings.catalogue)
-    if fields and stage.mutates:
+    if not fields:
+        return []
+    if stage.mutates:
         guard.strip(fields, editor)
-    write = guard.Write(None, pod, settings.catalogue, fields if stage.mutates else ())
-    return run(_OF_WRITES, write) if fields else []
+    return run(_OF_WRITES, guard.Write(None, pod, settings.catalogue, fields if stage.mutates else ()))
 
 
 def _judge_pod(subject: Subject, stage: Stage, editor: PodEditor) -> list[Finding]:

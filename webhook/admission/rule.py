@@ -27,6 +27,8 @@ class Rule(Struct, frozen=True):
     write: Callable[[Write], Iterable[Finding]] | None = None
     # A denied pod is not changed, so it is spared such news.
     tells_of_change: bool = False
+    # Its check of a job is about gangs or Huawei's scheduler, so a plain pod is spared it.
+    about_groups: bool = False
 
 
 def about_amount(request: Request, dimension: Dimension, but: str, fix: str) -> Finding:

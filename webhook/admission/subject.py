@@ -101,6 +101,11 @@ class Subject:
         )
 
     @property
+    def is_plain(self) -> bool:
+        """It is in no gang, sets no block, and asks nothing of Huawei's scheduler."""
+        return not (self.in_gang or self.foreign or keys.SP_BLOCK in self.annotations)
+
+    @property
     def is_bare(self) -> bool:
         """Only its amounts are known. The rest, its mode too, is up to its operator."""
         return bool(self.pod_set and self.pod_set.bare)
@@ -123,8 +128,9 @@ class Subject:
         return self.pod_set.locate(path) if self.pod_set else path
 
     def membership(self) -> Membership | None:
-        with suppress(InputError):  # A rule reports that.
-            return read_membership(self.pod) if self.in_gang else None
+        if self.in_gang:
+            with suppress(InputError):  # A rule reports that.
+                return read_membership(self.pod)
         return None
 
     def _has_only_our_devices(self) -> bool:
@@ -166,7 +172,7 @@ class Job:
         self.outer = subjects[0].pod_set.outer if subjects and subjects[0].pod_set else []
         self.huawei_annotations: dict[str, Field] = {}
         self.statement: mindcluster.Statement | None = None
-        if families := {name for subject in subjects for name in _families(subject)}:
+        if families := {name for subject in subjects if subject.foreign for name in _families(subject)}:
             self._read_statement(families)
         for subject in subjects:
             if (

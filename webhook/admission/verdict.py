@@ -56,6 +56,8 @@ class Verdict(Struct):
 
 def verdict_on(findings: list[Finding], policy: Policy, namespace: str) -> Verdict:
     verdict = Verdict()
+    if not findings:
+        return verdict
     # Pod templates that share an annotation give the same finding about it.
     for finding in {(each.rule, each.path, each.message): each for each in findings}.values():
         action = policy.action(finding.rule, namespace) or RULES[finding.rule].default
@@ -68,9 +70,10 @@ def verdict_on(findings: list[Finding], policy: Policy, namespace: str) -> Verdi
     return verdict
 
 
-def checks_of(what: str) -> Checks:
+def checks_of(what: str, groups: bool = True) -> Checks:
     """Every rule's check of a request, pod, job, manifest or write."""
-    return [(rule.name, check) for rule in RULES.values() if (check := getattr(rule, what))]
+    rules = [rule for rule in RULES.values() if groups or not rule.about_groups]
+    return [(rule.name, check) for rule in rules if (check := getattr(rule, what))]
 
 
 def run(checks: Checks, *judged: Any) -> list[Finding]:

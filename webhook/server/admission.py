@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
 from webhook.admission.review import BOTH, Stage, review_request
 from webhook.admission.verdict import Verdict
@@ -68,7 +69,13 @@ class AdmissionApp:
         )
         self._requests, self._decisions = cache(requests.labels), cache(decisions.labels)
         self._durations = {path: durations.labels(path) for path in _STAGES}
-        self.app = Router([Route(path, self._handle, methods=["POST"]) for path in _STAGES])
+        self._router = Router([Route(path, self._handle, methods=["POST"]) for path in _STAGES])
+
+    async def app(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A review is spared the router, which is left to answer whatever else comes."""
+        is_review = scope.get("method") == "POST" and scope["path"] in _STAGES
+        answer = await self._handle(Request(scope, receive)) if is_review else self._router
+        await answer(scope, receive, send)
 
     async def _handle(self, request: Request) -> Response:
         route = request.scope["path"]
@@ -126,8 +133,11 @@ class AdmissionApp:
             return review.refused(asked.uid, warnings, 403, verdict.denial_message)
         # A pod with a foreign name may be sent to no route but /mutate.
         # Nobody reads the warnings on what a controller makes.
-        is_read = asked.dry_run or not any(batch.pod.controller for batch in verdict.pods)
-        if self.forecaster and is_read and (verdict.foreign or (verdict.pods and _STAGES[route].validates)):
+        if (
+            self.forecaster
+            and (verdict.foreign or (verdict.pods and _STAGES[route].validates))
+            and (asked.dry_run or not any(batch.pod.controller for batch in verdict.pods))
+        ):
             warnings[:0] = self._forecast(self.forecaster, asked, verdict)
         self._record(route, "patched" if verdict.patch else "allowed", asked, None)
         return review.allowed(asked.uid, warnings, verdict.patch)

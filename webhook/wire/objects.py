@@ -61,11 +61,11 @@ class Object(Fields):
 
     @property
     def labels(self) -> Mapping[str, str]:
-        return self.meta.labels or NOTHING
+        return (self.metadata.labels if self.metadata else None) or NOTHING
 
     @property
     def annotations(self) -> Mapping[str, str]:
-        return self.meta.annotations or NOTHING
+        return (self.metadata.annotations if self.metadata else None) or NOTHING
 
     @property
     def controller(self) -> Owner | None:

@@ -24,4 +24,5 @@ RULE = Rule(
     "warn",
     "Required affinity to another member of the gang, which keeps it from starting",
     job=check,
+    about_groups=True,
 )

@@ -27,4 +27,10 @@ def check(job: Job) -> Findings:
             yield Finding(path, problem, fix, doubtful=is_named)
 
 
-RULE = Rule("gang-too-large", "deny", "A gang larger than its workload, which could never start", job=check)
+RULE = Rule(
+    "gang-too-large",
+    "deny",
+    "A gang larger than its workload, which could never start",
+    job=check,
+    about_groups=True,
+)

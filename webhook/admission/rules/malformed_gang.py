@@ -63,4 +63,5 @@ RULE = Rule(
     "A [gang's](gangs.md) annotation that cannot be read, or that says too little",
     pod=check_pod,
     job=check_job,
+    about_groups=True,
 )

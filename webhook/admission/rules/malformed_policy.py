@@ -16,8 +16,9 @@ _READERS: dict[str, Callable[[str], object]] = {
 
 
 def check(subject: Subject) -> Findings:
+    annotations = subject.annotations
     for key, read in _READERS.items() if subject.placed_here else ():
-        if text := subject.annotations.get(key):
+        if text := annotations.get(key):
             try:
                 read(text)
             except InputError as fix:

@@ -57,4 +57,5 @@ RULE = Rule(
     "deny",
     "A count that Huawei's scheduler refuses on the [stated hardware](huawei.md#counts)",
     job=check,
+    about_groups=True,
 )

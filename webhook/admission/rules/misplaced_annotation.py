@@ -9,13 +9,14 @@ from webhook.wire import keys
 
 def check(job: Job) -> Findings:
     for subject in job.subjects:
-        yield from _in_wrong_map(subject, subject.pod.labels, subject.annotations, None)
+        labels, annotations = subject.pod.labels, subject.annotations
+        ours = keys.pod_annotations(subject.settings.catalogue)
+        if subject.foreign or keys.OPT_OUT in annotations or not ours.isdisjoint(labels):
+            yield from _in_wrong_map(subject, labels, annotations, None)
     for holder in job.outer:
-        annotations, first = holder["annotations"].mapping, job.subjects[0]
-        yield from _in_wrong_map(first, holder["labels"].mapping, annotations, holder.path)
-        for key in sorted(
-            key for key in keys.pod_annotations(first.settings.catalogue) if key in annotations
-        ):
+        above, first = holder["annotations"].mapping, job.subjects[0]
+        yield from _in_wrong_map(first, holder["labels"].mapping, above, holder.path)
+        for key in sorted(key for key in keys.pod_annotations(first.settings.catalogue) if key in above):
             if lacking := [
                 each for each in job.subjects if _reads(each, key) and key not in each.written_annotations
             ]:

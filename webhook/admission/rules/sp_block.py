@@ -110,4 +110,5 @@ RULE = Rule(
     "deny",
     "An `sp-block` that does not divide its [gang](gangs.md#superpod-blocks) or [job](huawei.md#sp-block)",
     job=check,
+    about_groups=True,
 )

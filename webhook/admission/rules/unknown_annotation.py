@@ -30,6 +30,8 @@ def _problem(key: str) -> str:
 
 
 def _misspelt(subject: Subject, annotations: Mapping[str, object]) -> list[tuple[str, str]]:
+    if not annotations:
+        return []
     # Other people's keys may look like ours, as nvidia.com/use-gputype does.
     ours = _domains(keys.pod_annotations(subject.settings.catalogue))
     suspects = [

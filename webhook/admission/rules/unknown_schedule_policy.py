@@ -17,4 +17,5 @@ RULE = Rule(
     "warn",
     "A `huawei.com/schedule_policy` that Huawei's scheduler does not know",
     job=check,
+    about_groups=True,
 )
