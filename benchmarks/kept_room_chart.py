@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from benchmarks.svg import BLUE, GRID, INK, ORANGE, line, picture, text
 
 _WIDTH, _TOP, _ROW = 900, 52, 32
-_LEFT, _PANEL, _BAR = 205, 232, 170
+_LEFT, _PANEL, _BAR = 230, 225, 140
 _PALE = "#afb8c1"
 
 

@@ -59,7 +59,7 @@ FULL = Sizes(
     waiting_gang=16,
     waiting_gangs=20,
     gang_calls=66,
-    weeks=5,
+    weeks=3,
     days=7,
 )
 SMALL = Sizes(
