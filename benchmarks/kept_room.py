@@ -15,7 +15,6 @@ from webhook.config import load_settings
 NODES = 16
 
 _DAY = 24 * HOUR
-_WARM_UP = _DAY  # The cluster starts empty.
 _OTHER_AFTERS = (HOUR, 4 * HOUR)
 _FORS = (HOUR // 2, 2 * HOUR, 6 * HOUR, 24 * HOUR)
 
@@ -45,10 +44,11 @@ def run(rig: Rig) -> None:
 
 def simulate(seed: int, after: int, keep: int, seconds: int) -> dict[str, float]:
     settings = replace(load_settings(None, None), reserve_after=after, reserve_for=keep)
-    end = _WARM_UP + seconds
+    warm_up = seconds // 7  # The cluster starts empty.
+    end = warm_up + seconds
     jobs = workload.jobs(seed, NODES, end)
     replay = Replay(jobs, NODES, settings).run(end)
-    return measure(jobs, replay.starts, _WARM_UP, end) | {
+    return measure(jobs, replay.starts, warm_up, end) | {
         "turns": replay.news["began"],
         "given up": replay.news["given up"],
     }

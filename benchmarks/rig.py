@@ -78,7 +78,7 @@ SMALL = Sizes(
     waiting_gangs=2,
     gang_calls=11,
     weeks=1,
-    days=0.25,
+    days=0.5,
 )
 
 

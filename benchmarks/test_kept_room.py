@@ -42,7 +42,7 @@ def test_only_the_week_counts_and_a_job_that_never_starts_waits_to_its_end():
 
 
 def test_a_seeded_run_repeats_and_is_drawn():
-    first, second = (kept_room.simulate(0, 600, HOUR, 6 * HOUR) for _ in range(2))
+    first, second = (kept_room.simulate(0, 600, HOUR, 12 * HOUR) for _ in range(2))
     assert first == second
     assert first["turns"] > 0
     drawn = kept_room_chart.draw([{"label": "some", "default": True, "means": first}])
