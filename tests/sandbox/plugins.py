@@ -4,6 +4,7 @@ It shares no code with the product, so that a misreading of the annotations cann
 """
 
 import json
+from datetime import datetime
 from typing import NamedTuple
 
 from tests.sandbox.client import ApiError
@@ -58,8 +59,9 @@ class Plugin:
 
     waiting_phases: tuple[str, ...]
 
-    def __init__(self, call, node, chip, on_erased):
+    def __init__(self, call, node, chip, on_erased, slow=False):
         self._call = call
+        self._slow = slow
         self._node = node
         self._name = node["metadata"]["name"]
         self._chip = chip
@@ -83,10 +85,11 @@ class Plugin:
         raise NotImplementedError
 
     def _find_pod(self):
-        lock = annotations_of(self._node).get(LOCK, "")
-        if "," in lock:
-            _, namespace, name = lock.split(",")
-            return self._call("GET", pod_path({"metadata": {"namespace": namespace, "name": name}}))
+        if (lock := annotations_of(self._node).get(LOCK)) is not None:
+            since, namespace, name = lock.split(",") if "," in lock else (lock, "", "")
+            datetime.fromisoformat(since)  # A lock with no readable time fails the call.
+            if namespace and name:
+                return self._call("GET", pod_path({"metadata": {"namespace": namespace, "name": name}}))
         for pod in self._pods_here():
             annotations = annotations_of(pod)
             if (
@@ -127,25 +130,34 @@ class Plugin:
 
     def _node_locked_by(self, pod):
         node = self._call("GET", f"/api/v1/nodes/{self._name}")
-        return node if _holds_lock(pod, node) else None
+        return node if self._holds_lock(pod, node) else None
+
+    def _holds_lock(self, pod, node):
+        return annotations_of(node).get(LOCK, "").endswith(",{namespace},{name}".format_map(pod["metadata"]))
 
     def _conclude(self, pod, phase):
         try:
             self._annotate(pod, {PHASE: phase})
         except ApiError:
-            if self._chip == AMD:
-                return
-        # The release is a compare-and-swap, so the node need not be read again unless it has changed.
-        node = self._node if _holds_lock(pod, self._node) else self._node_locked_by(pod)
-        while node:
-            release = {"annotations": {LOCK: None}, "resourceVersion": node["metadata"]["resourceVersion"]}
-            try:
-                self._call("PATCH", f"/api/v1/nodes/{self._name}", {"metadata": release})
-                return
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-            node = self._node_locked_by(pod)
+            return  # And the lock stays.
+        # An instant plugin need not read the node again unless it has changed.
+        if not self._slow and self._holds_lock(pod, self._node) and self._unlock(self._node):
+            return
+        # The owner is checked only once, so a lock that is taken over after this is removed all the same.
+        if self._node_locked_by(pod):
+            while not self._unlock(self._call("GET", f"/api/v1/nodes/{self._name}")):
+                pass
+
+    def _unlock(self, node):
+        """False if the node has changed since it was read."""
+        release = {"annotations": {LOCK: None}, "resourceVersion": node["metadata"]["resourceVersion"]}
+        try:
+            self._call("PATCH", f"/api/v1/nodes/{self._name}", {"metadata": release})
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
 
 
 class AscendPlugin(Plugin):
@@ -158,7 +170,7 @@ class AscendPlugin(Plugin):
         rows = parse_rows(annotations[rows_key(self._chip, "to-allocate")])
         row = self._take_row(rows, count)
         devices = self._devices()
-        env = {"ASCEND_VISIBLE_DEVICES": ",".join(str(devices[grant.uuid].get("index", 0)) for grant in row)}
+        env = {"ASCEND_VISIBLE_DEVICES": ",".join(self._physical_id(devices[grant.uuid]) for grant in row)}
         soft = annotations.get(MODE) == "hami-core"
         variables = (
             {"memory": "NPU_MEM_QUOTA", "core": "NPU_PRIORITY"} if soft else {"temp": "ASCEND_VNPU_SPECS"}
@@ -169,6 +181,15 @@ class AscendPlugin(Plugin):
                     env.setdefault(variables[field], str(value))
         self._write_rows(pod, rows)
         return row, env
+
+    def _physical_id(self, device):
+        """Not the index, once devices are filtered out. A simulated device's UUID is <node>-<physical ID>."""
+        number = device["id"].removeprefix(f"{self._name}-")
+        return number if number.isdigit() else str(device.get("index", 0))
+
+    def _holds_lock(self, pod, node):
+        """An old HAMi's lock is only a time, and counts as anyone's."""
+        return "," not in annotations_of(node).get(LOCK, ",") or super()._holds_lock(pod, node)
 
 
 class AmdPlugin(Plugin):
@@ -207,8 +228,22 @@ class AmdPlugin(Plugin):
         }
 
 
-def _holds_lock(pod, node):
-    return annotations_of(node).get(LOCK, "").endswith(",{namespace},{name}".format_map(pod["metadata"]))
+def report_health(api, node, chip, unhealthy, restarted=False):
+    """One report of the Ascend plugin, on a node where the devices with these UUIDs are broken.
+
+    It reads the driver again only at its start or while a device is broken, so it misses the last recovery.
+    """
+    if not unhealthy and not restarted:
+        return
+    path = f"/api/v1/nodes/{node}"
+    devices = json.loads(annotations_of(api.get(path))[inventory_key(chip)])
+    for device in devices:
+        device.pop("health", None)
+        if device["id"] not in unhealthy:
+            device["health"] = True
+    slots = sum(device["count"] for device in devices if "health" in device)
+    api.patch(f"{path}/status", {"status": {"allocatable": {f"huawei.com/{chip}": str(slots)}}})
+    api.patch(path, {"metadata": {"annotations": {inventory_key(chip): json.dumps(devices)}}})
 
 
 def _parse_units(text):
