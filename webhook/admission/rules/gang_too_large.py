@@ -48,4 +48,10 @@ def _stall(workload: Workload, pods: int, size: int, is_named: bool) -> Finding 
     return None
 
 
-RULE = Rule("gang-too-large", "deny", "A gang larger than its workload, which could never start", job=check)
+RULE = Rule(
+    "gang-too-large",
+    "deny",
+    "A gang larger than its workload, which could never start",
+    job=check,
+    about_groups=True,
+)
