@@ -20,6 +20,7 @@ from benchmarks import (
     kept_room,
     kept_room_chart,
     packing,
+    plan,
     preemption,
     reviews,
 )
@@ -31,6 +32,7 @@ from tests.sandbox.binaries import KUBERNETES_VERSION
 # Those that need no control plane come first, and have the machine to themselves.
 _SEPARATE = {
     "check": check,
+    "plan": plan,
     "preemption": preemption,
     "kept-room": kept_room,
     "reviews": reviews,

@@ -35,7 +35,9 @@ def run(rig: Rig) -> None:
             plan, answer = _cpu_seconds(["plan", *words], path)
             expect(answer["feasible"] == feasible, f"plan {title} said: {answer['summary']}")
             detail = f"{rounded(plan)} s of CPU against {rounded(top)} s; {answer['summary']}"
-            rig.results.add(f"plan {title}", f"plan {title}, to top, {nodes:,} nodes", plan / top, detail, most=5)
+            rig.results.add(
+                f"plan {title}", f"plan {title}, to top, {nodes:,} nodes", plan / top, detail, most=5
+            )
 
 
 def _objects(nodes: int):
@@ -43,7 +45,9 @@ def _objects(nodes: int):
     rng = random.Random(1)
     for number in range(nodes):
         name, first = f"n{number}", 0
-        yield manifests.node(name, DIES, 16, labels={manifests.SUPER_POD: str(number // _NODES_IN_A_SUPER_POD)})
+        yield manifests.node(
+            name, DIES, 16, labels={manifests.SUPER_POD: str(number // _NODES_IN_A_SUPER_POD)}
+        )
         for dies in [rng.choice([2, 4, 6]), *[2] * rng.randint(1, 4)]:
             row = "".join(f"{name}-{die},{DIES},65536,0:" for die in range(first, first + dies))
             pod = _pod(f"{name}-{first}", dies, {manifests.rows_key(DIES): f"{row};"}, nodeName=name)
@@ -65,6 +69,8 @@ def _pod(name: str, dies: int, annotations: dict, **spec) -> dict:
 def _cpu_seconds(words: list[str], snapshot: Path) -> tuple[float, dict]:
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     command = [NPUGATE, *words, "--snapshot", snapshot, "-o", "json"]
-    done = subprocess.run(command, capture_output=True, text=True, env=isolated_env(**WITH_BYTECODE), timeout=300)
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=isolated_env(**WITH_BYTECODE), timeout=300
+    )
     expect(done.returncode < 2 and not done.stderr, f"{words} gave {done.stderr}")
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, json.loads(done.stdout)

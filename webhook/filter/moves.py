@@ -3,6 +3,7 @@
 It seats one pod at a time, on free room or in the place of some pods, which then need seats too.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from itertools import combinations, takewhile
 
@@ -17,7 +18,7 @@ from webhook.model.device import NodeState, node_state
 from webhook.model.group import Group, Member
 from webhook.model.holding import Holding
 
-STEPS = 20_000  # A step is about one try of Fit.
+STEPS = 10_000  # A step is about one try of Fit.
 _NODES_IN_A_STEP = 100
 _SETS_IN_A_STEP = 20
 _LARGEST_EASY_POOL = 8
@@ -60,6 +61,7 @@ class _Step(Struct, frozen=True):
     moved: tuple[Holding, ...] = ()
     knock_ons: int = 0  # Those moved to seat a pod that was itself moved.
     passed: frozenset[str] = frozenset()  # Nodes that an earlier branch has tried for pods like the next.
+    later: Price = _FREE  # The least that the blocks after the next pod's can cost.
 
 
 def price_of(pods: Victims) -> Price:
@@ -132,7 +134,7 @@ class MoveSearch:
             self._best = price_of(step.moved), settled
 
     def _is_beaten(self, step: _Step, *more: Price) -> bool:
-        return self._best is not None and _total(price_of(step.moved), *more) >= self._best[0]
+        return self._best is not None and _total(price_of(step.moved), step.later, *more) >= self._best[0]
 
     def _branches(self, step: _Step) -> Iterator[_Step]:
         """The simulation is in each step's state when that is yielded."""
@@ -166,6 +168,14 @@ class MoveSearch:
         for least, node in self._prospects(step.unseated[0], nodes, True):
             prices.setdefault(self._simulation.ledger.super_pod_of(node), []).append(least)
         homes = [(_total(*each[:together]), home) for home, each in prices.items() if len(each) >= together]
+        first = step.unseated[0]
+        alike = Counter(
+            pod.block
+            for pod in step.unseated
+            if pod.block and replace(pod, block=first.block).likeness == first.likeness
+        )
+        if homes and together > 1:
+            step = replace(step, later=_total(*[min(homes)[0]] * (list(alike.values()).count(together) - 1)))
         for least, home in sorted(homes):
             if home and not self._is_beaten(step, least):
                 yield replace(step, homes={**step.homes, step.unseated[0].block: home})
@@ -270,6 +280,7 @@ class MoveSearch:
                 (*step.moved, *movers),
                 step.knock_ons + (len(movers) if pod.old else 0),
                 passed if unseated and unseated[0].likeness == pod.likeness else frozenset(),
+                step.later if unseated and unseated[0].block == pod.block else _FREE,
             )
         simulation.roll_back(start)
 
