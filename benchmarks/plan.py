@@ -36,7 +36,7 @@ def run(rig: Rig) -> None:
             expect(answer["feasible"] == feasible, f"plan {title} said: {answer['summary']}")
             detail = f"{rounded(plan)} s of CPU against {rounded(top)} s; {answer['summary']}"
             rig.results.add(
-                f"plan {title}", f"plan {title}, to top, {nodes:,} nodes", plan / top, detail, most=5
+                f"plan.{title}", f"plan {title}, to top, {nodes:,} nodes", plan / top, detail, most=5
             )
 
 
