@@ -14,6 +14,9 @@ from tests.sandbox.process import wait_for
 # Init (its first init container runs) or Terminating.
 STAY = "sandbox.npugate.io/stay"
 
+# Seconds that an Allocate of the real Ascend plugin takes in a burst, when its client is rate-limited.
+REAL_PACE = 1.0
+
 _RULES = [
     {
         "apiGroups": [""],
@@ -30,12 +33,14 @@ class Kubelet:
     `given[pod UID][container]` is what a container got. `failed[pod UID]` says why a pod was rejected.
     `on_step(step, pod, container)` is called before each Allocate ("allocate") and once that has erased its
     row ("erased"). It may block, to hold the plugin there, or raise PluginDied.
+    `pace` is how many seconds each Allocate takes, with the node still locked. See REAL_PACE.
     """
 
-    def __init__(self, plane, workers=8):
+    def __init__(self, plane, workers=8, pace=0.0):
         subject = {"kind": "ServiceAccount", "namespace": "kube-system", "name": "device-plugin"}
         plane.grant(subject, _RULES)
         self.api = plane.service_account("kube-system", "device-plugin")
+        self.pace = pace
         self.given = {}
         self.failed = {}
         self.on_step = lambda step, pod, container: None
@@ -175,11 +180,18 @@ class Kubelet:
         node = self._call("GET", f"/api/v1/nodes/{name}")
         if resource not in node["status"]["allocatable"]:
             return  # The kubelet ignores an extended resource that its node does not advertise.
+        self.given[pod["metadata"]["uid"]][container] = self._ask_plugin(
+            node, resource, count, on_erased=lambda: self.on_step("erased", pod, container)
+        )
+
+    def _ask_plugin(self, node, resource, count, on_erased):
+        if self.pace:
+            self._stopped.wait(self.pace)
+            node = self._call("GET", f"/api/v1/nodes/{node['metadata']['name']}")
         kind, chip = (
             (AmdPlugin, AMD) if resource == "amd.com/gpu" else (AscendPlugin, resource.partition("/")[2])
         )
-        plugin = kind(self._call, node, chip, on_erased=lambda: self.on_step("erased", pod, container))
-        self.given[pod["metadata"]["uid"]][container] = plugin.allocate(count)
+        return kind(self._call, node, chip, on_erased).allocate(count)
 
     def _report(self, pod, status):
         body = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
