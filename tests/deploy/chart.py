@@ -7,7 +7,7 @@ import subprocess
 import yaml
 
 from tests.sandbox import binary
-from tests.sandbox.binaries import KUBERNETES_VERSION
+from tests.sandbox.binaries import DEFAULT_VERSION
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import CHART, NAMESPACE, ROOT
 from webhook.admission.rules import RULES
@@ -21,7 +21,7 @@ class Rejected(Exception):
     """Helm refused the values."""
 
 
-def template(values=None, version=KUBERNETES_VERSION, namespace=NAMESPACE):
+def template(values=None, version=DEFAULT_VERSION, namespace=NAMESPACE):
     options = [f"--namespace={namespace}", f"--kube-version={version}", "--values=-"]
     done = subprocess.run(
         [binary("helm"), "template", "npugate", CHART, *options],

@@ -8,14 +8,18 @@ import shutil
 import sys
 from pathlib import Path
 
-KUBERNETES_VERSION = "1.34.3"
+DEFAULT_VERSION = "1.34.3"
+# The oldest Kubernetes that the docs promise.
+OLDEST_VERSION = "1.30.3"
+CHOSEN_VERSION = os.environ.get("SANDBOX_KUBERNETES") or None
+KUBERNETES_VERSION = CHOSEN_VERSION or DEFAULT_VERSION
 
 _PACKAGES = {
     "etcd": "etcd=3.4.16",
-    "kube-apiserver": f"kubernetes-server={KUBERNETES_VERSION}",
-    "kube-controller-manager": f"kubernetes-server={KUBERNETES_VERSION}",
-    "kube-scheduler": f"kubernetes-server={KUBERNETES_VERSION}",
-    "kubectl": f"kubernetes-client={KUBERNETES_VERSION}",
+    "kube-apiserver": "kubernetes-server={version}",
+    "kube-controller-manager": "kubernetes-server={version}",
+    "kube-scheduler": "kubernetes-server={version}",
+    "kubectl": "kubernetes-client={version}",
     "helm": "kubernetes-helm=4.2.0",
     "prometheus": "prometheus=2.34.0",
 }
@@ -27,19 +31,22 @@ class Unavailable(Exception):
 
 
 @functools.cache
-def binary(name):
-    """The path of a program: from KUBEBUILDER_ASSETS, else PATH, else the cache."""
+def binary(name, version=CHOSEN_VERSION):
+    """The path of a program: from KUBEBUILDER_ASSETS, else PATH, else the cache.
+
+    A chosen `version` of Kubernetes always comes from the cache, since a program found elsewhere may be any.
+    """
     assets = os.environ.get("KUBEBUILDER_ASSETS")
     found = (assets and shutil.which(name, path=assets)) or shutil.which(name)
-    if found:
+    if found and not (version and name.startswith("kube")):
         return Path(found).absolute()
-    package = _PACKAGES[name]
+    package = _PACKAGES[name].format(version=version or DEFAULT_VERSION)
     try:
         return _installed(package) / "bin" / name
     except Exception as error:  # rattler's errors have no common base
         raise Unavailable(
-            f"{name} is not on PATH or in KUBEBUILDER_ASSETS, and {package} could not be installed "
-            f"from conda-forge: {str(error) or type(error).__name__}"
+            f"{name} needs {package}, which could not be installed from conda-forge: "
+            f"{str(error) or type(error).__name__}"
         ) from error
 
 

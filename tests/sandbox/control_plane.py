@@ -13,7 +13,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.sandbox.binaries import binary
+from tests.sandbox.binaries import CHOSEN_VERSION, DEFAULT_VERSION, binary
 from tests.sandbox.client import Client
 from tests.sandbox.process import Process, free_port, isolated_env, wait_for
 
@@ -33,12 +33,14 @@ class ControlPlane:
     """etcd and kube-apiserver, and whatever else is spawned beside them. Use it in a `with` block.
 
     `api` is an admin's client and `kubeconfig` an admin's file. `etcd` and `apiserver` are Processes, and
-    keep their ports and data over a restart.
+    keep their ports and data over a restart. `version` chooses a release of Kubernetes, such as "1.30.3".
     """
 
     running = []  # noqa: RUF012 - shared on purpose: a failed test shows the logs of all of them
 
-    def __init__(self, apiserver_args=()):
+    def __init__(self, apiserver_args=(), version=CHOSEN_VERSION):
+        self.version = version or DEFAULT_VERSION
+        self._chosen = version
         self._apiserver_args = apiserver_args
         self._serial = itertools.count(1)
         self._controllers = None
@@ -84,7 +86,7 @@ class ControlPlane:
         """Starts kube-controller-manager, for workloads, quotas and disruption budgets, if need be."""
         if not self._controllers:
             args = [
-                binary("kube-controller-manager"),
+                binary("kube-controller-manager", self._chosen),
                 f"--kubeconfig={self.kubeconfig}",
                 f"--controllers={_CONTROLLERS}",
                 "--secure-port=0",
@@ -102,13 +104,13 @@ class ControlPlane:
         }
         path = self.new_path("kube-scheduler.json")
         path.write_text(json.dumps(config | {"clientConnection": connection}))
-        command = [binary("kube-scheduler"), *args, f"--config={path}", "--secure-port=0"]
+        command = [binary("kube-scheduler", self._chosen), *args, f"--config={path}", "--secure-port=0"]
         return self.process("kube-scheduler", command).start()
 
     def kubectl(self, *args, stdin=None, kubeconfig=None):
         """Runs kubectl, and returns the CompletedProcess whatever its exit status."""
         own = [f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--cache-dir={self.folder / 'kubectl'}"]
-        return _run([binary("kubectl"), *own, *args], stdin)
+        return _run([binary("kubectl", self._chosen), *own, *args], stdin)
 
     def helm(self, *args, stdin=None):
         """Runs helm against this cluster, and returns the CompletedProcess whatever its exit status."""
@@ -217,7 +219,7 @@ class ControlPlane:
         )
         key.write_bytes(_signing_key())
         args = [
-            binary("kube-apiserver"),
+            binary("kube-apiserver", self._chosen),
             f"--etcd-servers={etcd_url}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",

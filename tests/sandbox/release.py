@@ -9,7 +9,6 @@ from pathlib import Path
 import yaml
 
 from tests.sandbox import manifests
-from tests.sandbox.binaries import KUBERNETES_VERSION
 from tests.sandbox.client import Client
 from tests.sandbox.process import Process, free_port, wait_for
 from tests.sandbox.service import Service
@@ -48,7 +47,7 @@ class Release:
 
     def upgrade(self, values=None):
         """Renders and applies the chart again, and updates the mounts. Running roles keep their args."""
-        options = [f"--namespace={NAMESPACE}", f"--kube-version={KUBERNETES_VERSION}", "--values=-"]
+        options = [f"--namespace={NAMESPACE}", f"--kube-version={self.plane.version}", "--values=-"]
         values = {"image": {"repository": "localhost/npugate"}} | (values or {})
         rendered = self.plane.helm("template", "npugate", CHART, *options, stdin=json.dumps(values))
         if rendered.returncode:
