@@ -73,7 +73,8 @@ def node(
             "custominfo": _topology(chip, index) if network else None,
         }
         # Go leaves zero values out.
-        inventory.append({key: value for key, value in device.items() if value} | {"devicepairscore": {}})
+        always = {"devicevendor": "amd"} if chip == AMD else {"devicepairscore": {}}
+        inventory.append({key: value for key, value in device.items() if value} | always)
 
     labels = {"kubernetes.io/hostname": name} | (labels or {})
     annotations = {inventory_key(chip): json.dumps(inventory, separators=(",", ":"))}

@@ -4,6 +4,7 @@ It shares no code with the product, so that a misreading of the annotations cann
 """
 
 import json
+from datetime import datetime
 from typing import NamedTuple
 
 from tests.sandbox.client import ApiError
@@ -83,10 +84,11 @@ class Plugin:
         raise NotImplementedError
 
     def _find_pod(self):
-        lock = annotations_of(self._node).get(LOCK, "")
-        if "," in lock:
-            _, namespace, name = lock.split(",")
-            return self._call("GET", pod_path({"metadata": {"namespace": namespace, "name": name}}))
+        if (lock := annotations_of(self._node).get(LOCK)) is not None:
+            since, namespace, name = lock.split(",") if "," in lock else (lock, "", "")
+            datetime.fromisoformat(since)  # A lock with no readable time fails the call.
+            if namespace and name:
+                return self._call("GET", pod_path({"metadata": {"namespace": namespace, "name": name}}))
         for pod in self._pods_here():
             annotations = annotations_of(pod)
             if (
@@ -127,16 +129,18 @@ class Plugin:
 
     def _node_locked_by(self, pod):
         node = self._call("GET", f"/api/v1/nodes/{self._name}")
-        return node if _holds_lock(pod, node) else None
+        return node if self._holds_lock(pod, node) else None
+
+    def _holds_lock(self, pod, node):
+        return annotations_of(node).get(LOCK, "").endswith(",{namespace},{name}".format_map(pod["metadata"]))
 
     def _conclude(self, pod, phase):
         try:
             self._annotate(pod, {PHASE: phase})
         except ApiError:
-            if self._chip == AMD:
-                return
+            return  # And the lock stays.
         # The release is a compare-and-swap, so the node need not be read again unless it has changed.
-        node = self._node if _holds_lock(pod, self._node) else self._node_locked_by(pod)
+        node = self._node if self._holds_lock(pod, self._node) else self._node_locked_by(pod)
         while node:
             release = {"annotations": {LOCK: None}, "resourceVersion": node["metadata"]["resourceVersion"]}
             try:
@@ -158,7 +162,7 @@ class AscendPlugin(Plugin):
         rows = parse_rows(annotations[rows_key(self._chip, "to-allocate")])
         row = self._take_row(rows, count)
         devices = self._devices()
-        env = {"ASCEND_VISIBLE_DEVICES": ",".join(str(devices[grant.uuid].get("index", 0)) for grant in row)}
+        env = {"ASCEND_VISIBLE_DEVICES": ",".join(self._physical_id(devices[grant.uuid]) for grant in row)}
         soft = annotations.get(MODE) == "hami-core"
         variables = (
             {"memory": "NPU_MEM_QUOTA", "core": "NPU_PRIORITY"} if soft else {"temp": "ASCEND_VNPU_SPECS"}
@@ -169,6 +173,15 @@ class AscendPlugin(Plugin):
                     env.setdefault(variables[field], str(value))
         self._write_rows(pod, rows)
         return row, env
+
+    def _physical_id(self, device):
+        """Not the index, once devices are filtered out. A simulated device's UUID is <node>-<physical ID>."""
+        number = device["id"].removeprefix(f"{self._name}-")
+        return number if number.isdigit() else str(device.get("index", 0))
+
+    def _holds_lock(self, pod, node):
+        """An old HAMi's lock is only a time, and counts as anyone's."""
+        return "," not in annotations_of(node).get(LOCK, ",") or super()._holds_lock(pod, node)
 
 
 class AmdPlugin(Plugin):
@@ -207,8 +220,22 @@ class AmdPlugin(Plugin):
         }
 
 
-def _holds_lock(pod, node):
-    return annotations_of(node).get(LOCK, "").endswith(",{namespace},{name}".format_map(pod["metadata"]))
+def report_health(api, node, chip, unhealthy, restarted=False):
+    """One report of the Ascend plugin, on a node where the devices with these UUIDs are broken.
+
+    It reads the driver again only at its start or while a device is broken, so it misses the last recovery.
+    """
+    if not unhealthy and not restarted:
+        return
+    path = f"/api/v1/nodes/{node}"
+    devices = json.loads(annotations_of(api.get(path))[inventory_key(chip)])
+    for device in devices:
+        device.pop("health", None)
+        if device["id"] not in unhealthy:
+            device["health"] = True
+    slots = sum(device["count"] for device in devices if "health" in device)
+    api.patch(f"{path}/status", {"status": {"allocatable": {f"huawei.com/{chip}": str(slots)}}})
+    api.patch(path, {"metadata": {"annotations": {inventory_key(chip): json.dumps(devices)}}})
 
 
 def _parse_units(text):
