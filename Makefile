@@ -10,8 +10,8 @@ demo: $(READY) ## Dry runs and scheduling on a real control plane; KEEP=1 leaves
 test: $(READY) ## Every test; ARGS goes to pytest
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
-faults: $(READY) ## The long fault run; BINDS=10000, SEED=random, PREEMPTION=on
-	$(BIN)/python -m tests.faults $(if $(BINDS),--binds $(BINDS)) $(if $(SEED),--seed $(SEED)) $(if $(PREEMPTION),--preemption $(PREEMPTION))
+faults: $(READY) ## The long fault run; BINDS=10000, GANGS=1000, SEED=random, PREEMPTION=on
+	$(BIN)/python -m tests.faults $(if $(BINDS),--binds $(BINDS)) $(if $(GANGS),--gangs $(GANGS)) $(if $(SEED),--seed $(SEED)) $(if $(PREEMPTION),--preemption $(PREEMPTION))
 
 bench: $(READY) ## Benchmarks; HAMI=path adds that peer, PARTS picks some, SMALL=1 only tries the rig
 	$(BIN)/python -m benchmarks $(if $(HAMI),--hami="$(HAMI)") $(if $(SMALL),--small) $(PARTS)

@@ -27,6 +27,7 @@ def keep_logs(plane):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
     parser.add_argument("--binds", type=int, default=10_000)
+    parser.add_argument("--gangs", type=int, default=1000, help="how many must be bound whole; 0 makes none")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--preemption", choices=["on", "off"], default="on")
     args = parser.parse_args()
@@ -34,7 +35,7 @@ def main():
     # The control plane is the bottleneck, so it gets more memory and no queues.
     os.environ.setdefault("GOGC", "400")
     with ControlPlane(["--enable-priority-and-fairness=false"]) as plane:
-        run = Run(plane, args.binds, args.seed, args.preemption == "on", say)
+        run = Run(plane, args.binds, args.gangs, args.seed, args.preemption == "on", say)
         signal.signal(signal.SIGINT, lambda *_: run.wind_up())
         try:
             print(run.run().summary())

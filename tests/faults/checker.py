@@ -1,13 +1,15 @@
-"""Judges a cluster by what its API server says, and by nothing else."""
+"""Judges a cluster by what its API server says and its containers were given, and by nothing else."""
 
 import contextlib
 import itertools
 import json
+import math
 import threading
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from tests.faults import reading
+from tests.faults import gangs, reading
+from tests.faults.given import read_given
 from tests.faults.reading import annotation, has_ended, name_of
 from tests.sandbox import ApiError, manifests, oracle, wait_for
 from tests.sandbox.client import NO_ANSWER
@@ -22,11 +24,20 @@ class Finding(NamedTuple):
 
 
 class Checker:
-    """Judges every state of the pods, in order. Use it in a `with` block, once nodes and quotas exist."""
+    """Judges every state of the pods, in order. Use it in a `with` block, once nodes and quotas exist.
 
-    def __init__(self, api):
+    `given` is the simulated kubelet's record of what each container got.
+    """
+
+    def __init__(self, api, given):
         self.api = api
-        self.hosts = {host.name: host for host in map(reading.host_of, self._nodes())}
+        nodes = self._nodes()
+        self.hosts = {host.name: host for host in map(reading.host_of, nodes)}
+        self._labels = {node["metadata"]["name"]: node["metadata"]["labels"] for node in nodes}
+        # The same hosts, but with what the plugins handed out in place of what was booked.
+        self._served_hosts = {host.name: host for host in map(reading.host_of, nodes)}
+        self._given, self._served = given, {}
+        self._gangs, self._created_at, self._outages, self._turns = {}, {}, [], set()
         self.quotas = {
             quota["metadata"]["namespace"]: quota["spec"]["hard"]
             for quota in api.items("/api/v1/resourcequotas")
@@ -62,6 +73,16 @@ class Checker:
         with self._lock:
             free = sum(sum(_free_memory(host).values()) for host in hosts)
         return 1 - free / sum(host.devices * host.memory for host in hosts)
+
+    @contextlib.contextmanager
+    def outage(self, node, index):
+        """For a device that the API server shows as failed from before this block until after it."""
+        versions = [self._latest_version(), math.inf]
+        self._outages.append((node, index, versions))
+        try:
+            yield
+        finally:
+            versions[1] = self._latest_version()
 
     def catch_up(self):
         """Returns once every write so far has been judged."""
@@ -110,6 +131,9 @@ class Checker:
     def _nodes(self):
         return self.api.items("/api/v1/nodes")
 
+    def _latest_version(self):
+        return int(self.api.get(PODS, limit=1)["metadata"]["resourceVersion"])
+
     def _report(self, rule, detail):
         self.findings.append(Finding(rule, f"{detail} (at version {self._version})"))
 
@@ -157,7 +181,19 @@ class Checker:
     def _forget(self, uid):
         self.counts["states"] += 1
         self._release(uid)
-        self._pods.pop(uid, None)
+        self._take_back(uid)
+        self._created_at.pop(uid, None)
+        if (pod := self._pods.pop(uid, None)) and (gang := self._gangs.get(gangs.key_of(pod))):
+            del gang.pods[uid]
+            if not gang.pods:
+                del self._gangs[gang.key]
+
+    def _take_back(self, uid):
+        """Returns what the pod had been given."""
+        host, resident = self._served.pop(uid, (None, None))
+        if host:
+            host.residents.remove(resident)
+        return resident
 
     def _release(self, uid):
         """Returns what the pod held and was charged."""
@@ -169,11 +205,28 @@ class Checker:
         return resident, charges
 
     def _see(self, pod):
-        uid, namespace = pod["metadata"]["uid"], pod["metadata"]["namespace"]
+        uid = pod["metadata"]["uid"]
         known = self._pods.get(uid)
         self._pods[uid] = pod
+        self._created_at.setdefault(uid, self._version)
+        is_new = "nodeName" in pod["spec"] and not (known and "nodeName" in known["spec"])
         self.counts["states"] += 1
+        self.counts["binds"] += is_new
         self._note_preemption(uid, pod)
+        if json.loads(annotation(pod, "npugate.io/plan") or "{}").get("purpose") == "turn":
+            self._turns.add(gangs.key_of(pod) or uid)
+            self.counts["turns"] = len(self._turns)
+        if reading.shape_of(pod)[0]:
+            self._judge_booking(uid, pod, is_new)
+            self._judge_given(uid, pod)
+        if key := gangs.key_of(pod):
+            gang = self._gangs.setdefault(key, gangs.Gang(pod))
+            gang.see(pod)
+            if is_new:
+                self._judge_member(gang, pod)
+
+    def _judge_booking(self, uid, pod, is_new):
+        namespace = pod["metadata"]["namespace"]
         held_before, charged_before = self._release(uid)
         if "nodeName" not in pod["spec"] or has_ended(pod):
             return
@@ -183,8 +236,11 @@ class Checker:
         host.residents.append(resident)
         self._held[uid] = namespace, host, resident, charges
         self._charged[namespace] += charges
-        is_new = not known or "nodeName" not in known["spec"]
-        self.counts["binds"] += is_new
+        # An older pod may have been in mid-bind when the device failed.
+        for node, index, (began, ended) in self._outages if is_new else ():
+            is_on_it = node == host.name and any(index in row for row in resident.rows)
+            if is_on_it and began < self._created_at[uid] and self._version <= ended:
+                self._report("wrong device", f"{name_of(pod)} has {host.uuid(index)}, which has failed")
         if resident != held_before:
             for rule, detail in broken:
                 self._report(rule, f"{name_of(pod)} {detail}")
@@ -194,6 +250,46 @@ class Checker:
                     self._report(rule, f"{host.uuid(index)} is at {uses[index]} among {host.residents}")
         for key in self._over_quota(namespace, charges - charged_before, self._charged[namespace]):
             self._report("quota overrun", f"{name_of(pod)} takes {key} to {self._charged[namespace][key]}")
+
+    def _judge_given(self, uid, pod):
+        before = self._take_back(uid)
+        if uid not in self._given or "startTime" not in pod["status"] or has_ended(pod):
+            return
+        host = self._served_hosts[pod["spec"]["nodeName"]]
+        resident, broken = read_given(pod, host, self._given[uid])
+        host.residents.append(resident)
+        self._served[uid] = host, resident
+        if before is None:
+            self.counts["containers served"] += len(self._given[uid])
+            uses = oracle.booked(host)
+            for rule, detail in broken:
+                self._report(rule, f"{name_of(pod)} {detail}")
+            for index in set().union(*resident.rows):
+                for budget, amount in oracle.left(host, uses[index]).items():
+                    if amount < 0:
+                        detail = f"{host.uuid(index)} is at {uses[index]} among {host.residents}"
+                        self._report(f"given past its {budget}", detail)
+
+    def _judge_member(self, gang, pod):
+        """At the moment when it is bound."""
+        homes = gang.homes(self._labels).get(gang.block_of(pod), set())
+        if len(homes) > 1 or None in homes:
+            self._report("split block", f"the block of {name_of(pod)} lies in {homes}")
+        if len(gang.devices) < gang.size:
+            self._report("bound too soon", f"{name_of(pod)}, with {len(gang.devices)} of {gang.size} made")
+        elif not gang.has_begun and gang.is_all_there and self._seats_for(gang) is None:
+            self._report("begun without room", f"{name_of(pod)} is bound, and the rest fit nowhere")
+        gang.has_begun = True
+        if len(gang.bound) >= gang.size:
+            self.counts["gangs mended" if gang.was_whole else "gangs"] += 1
+            self.counts["gangs with blocks"] += bool(not gang.was_whole and gang.homes(self._labels))
+            gang.was_whole = True
+
+    def _seats_for(self, gang):
+        def within_quota(charges):
+            return not self._over_quota(gang.namespace, charges, self._charged[gang.namespace] + charges)
+
+        return gang.seats(self.hosts.values(), self._labels, within_quota)
 
     def _over_quota(self, namespace, keys, used):
         limits = self.quotas.get(namespace, {})
@@ -208,8 +304,7 @@ class Checker:
             self.counts["evictions"] = len(self._evicted)
 
     def _unrest(self):
-        nodes = self._nodes()
-        for node in nodes:
+        for node in self._nodes():
             if lock := annotation(node, "hami.io/mutex.lock"):
                 yield Finding("leaked lock", f"{node['metadata']['name']} is locked by {lock}")
         for pod in self.pods():
@@ -218,17 +313,21 @@ class Checker:
             elif "nodeName" in pod["spec"]:
                 if "startTime" not in pod["status"] and not has_ended(pod):
                     yield Finding("never served", name_of(pod))
-            elif room := self._room_for(pod, nodes):
+            elif not gangs.key_of(pod) and (room := self._room_for(pod)):
                 is_probe = pod["metadata"]["name"].startswith("probe-")
-                said = [each.get("message") for each in pod["status"].get("conditions", [])]
                 rule = "leaked booking" if is_probe else "waiting beside room"
-                yield Finding(rule, f"{name_of(pod)} fits {room}, and was told {said}")
+                yield Finding(rule, f"{name_of(pod)} fits {room}, and was told {_said_to(pod)}")
+        with self._lock:
+            for gang in self._gangs.values():
+                if gang.waiting and gang.is_all_there and (seats := self._seats_for(gang)) is not None:
+                    rule = "left partial" if gang.bound else "waiting beside room"
+                    said = [_said_to(pod) for pod in gang.waiting]
+                    yield Finding(rule, f"gang {gang.key} fits {seats}, and was told {said}")
 
-    def _room_for(self, pod, nodes):
+    def _room_for(self, pod):
         namespace, (shape, _) = pod["metadata"]["namespace"], reading.shape_of(pod)
-        for node in nodes:
-            if pod["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items():
-                host = self.hosts[node["metadata"]["name"]]
+        for host in self.hosts.values():
+            if reading.selects(pod, self._labels[host.name]):
                 with self._lock:
                     rows, charges = oracle.place(host, shape), oracle.charges(host, shape)
                     if rows and not self._over_quota(namespace, charges, self._charged[namespace] + charges):
@@ -260,6 +359,10 @@ class Checker:
     def _probe(self, limits, host, *indexes):
         pin = {manifests.pin_key(host.chip): ",".join(map(host.uuid, indexes))}
         return manifests.pod(f"probe-{next(self._serial)}", limits, annotations=pin)
+
+
+def _said_to(pod):
+    return [each.get("message") for each in pod["status"].get("conditions", [])]
 
 
 def _free_memory(host):

@@ -1,20 +1,26 @@
 """The faults. Each returns whether it is known to have struck."""
 
+import contextlib
+import json
 import threading
 import time
 from collections import Counter
 
 from tests.faults.rig import Gate
 from tests.sandbox import wait_for
-from tests.sandbox.manifests import LOCK, annotations_of
-from tests.sandbox.plugins import PluginDied
+from tests.sandbox.manifests import CHIPS, LOCK, annotations_of, inventory_key, rows_key
+from tests.sandbox.plugins import PluginDied, parse_rows
 
 DEATH = "the fault run killed the plugin"
 
+_PLAN = "npugate.io/plan"
 _SECONDS = 60
 # A frozen view may hold no room at all, and then only another try can strike.
 _LONGEST_FREEZE = 10
 _STEPS_OF_A_BIND = [("Binding", False), ("lock", True), ("Binding", True), ("lock", False)]
+_STEPS_OF_A_GANG = [("member's Binding", False), ("plan", True), ("member's Binding", True)]
+# The second is past the 20 s for which a bind waits.
+_STALL_SECONDS = [1, 22]
 
 
 def happens(condition, seconds=_SECONDS):
@@ -30,15 +36,16 @@ def happens(condition, seconds=_SECONDS):
 class Faults:
     """`more_binds(n)` waits for that many. `late` counts how the API server answered held Bindings."""
 
-    def __init__(self, rig, chance, more_binds):
+    def __init__(self, rig, checker, chance, more_binds, with_gangs):
         self.late = Counter()
-        self._rig, self._chance, self._more_binds = rig, chance, more_binds
+        self._rig, self._checker, self._chance, self._more_binds = rig, checker, chance, more_binds
         self._turns = Counter()
+        self._steps = _STEPS_OF_A_GANG * with_gangs + _STEPS_OF_A_BIND
 
     def plan(self, binds):
         """The faults of a round of so many binds, by name, in a seeded order."""
         binds_between = {
-            ("extender killed mid-bind", self.kill_extender): 1000,
+            ("extender killed mid-bind", self.kill_extender): 500,
             ("leader paused past its lease", self.pause_leader): 2000,
             ("leader paused mid-bind", self.pause_leader_mid_bind): 1000,
             ("API server killed", self.restart_api_server): 2000,
@@ -49,6 +56,8 @@ class Faults:
             ("Binding timed out after landing", self.lose_answer): 400,
             ("Binding delivered late", self.delay_binding): 100,
             ("plugin died holding the lock", self.kill_plugin): 100,
+            ("plugin stalled", self.stall_plugin): 1000,
+            ("device failed in mid-bind", self.fail_device): 200,
         }
         plan = [fault for fault, gap in binds_between.items() for _ in range(max(1, binds // gap))]
         self._chance.shuffle(plan)
@@ -144,9 +153,78 @@ class Faults:
         rig.kubelet.on_step = harmless
         return died.is_set()
 
-    def _stop_a_bind(self, purpose, replica=None):
-        gate = Gate(*_STEPS_OF_A_BIND[self._turns[purpose] % len(_STEPS_OF_A_BIND)])
+    def stall_plugin(self):
+        """Struck if the pod that was being bound then waits on its node, unserved."""
+        kubelet, seconds = self._rig.kubelet, self._next("stall", _STALL_SECONDS)
+        with self._held_binding() as binding:
+            if not binding:
+                return False
+            kubelet.stall(node := binding["target"]["name"])
+
+        def is_unserved(pod):
+            return pod["spec"].get("nodeName") == node and "startTime" not in pod["status"]
+
+        try:
+            time.sleep(seconds)
+            return any(map(is_unserved, self._checker.pods()))
+        finally:
+            kubelet.resume(node)
+
+    def fail_device(self):
+        """One that a gang's plan counts on, or else the one in the Binding that is held."""
+        with contextlib.ExitStack() as outage:
+            with self._held_binding() as binding:
+                if not binding:
+                    return False
+                gang = binding["metadata"]["name"].rpartition("-rank-")[0]
+                allocations = [
+                    json.loads(annotations_of(pod)[_PLAN])["allocation"]
+                    for pod in self._checker.pods()
+                    if gang and pod["metadata"]["name"].startswith(f"{gang}-rank-")
+                    if _PLAN in annotations_of(pod) and "nodeName" not in pod["spec"]
+                    if pod["metadata"]["name"] != binding["metadata"]["name"]
+                ]
+                devices = [
+                    (chip, grant.uuid)
+                    for allocation in (allocations if gang else [annotations_of(binding)])
+                    for chip in CHIPS
+                    for grant in parse_rows(allocation.get(rows_key(chip), ""))[0]
+                ]
+                if devices:
+                    outage.enter_context(self._failed(*devices[0]))
+            self._more_binds(15 if devices else 0)
+        return bool(devices)
+
+    @contextlib.contextmanager
+    def _failed(self, chip, uuid):
+        api, key, (node, _, index) = self._rig.api, inventory_key(chip), uuid.rpartition("-")
+        path = f"/api/v1/nodes/{node}"
+        well = annotations_of(api.get(path))[key]
+        ill = [each | {"health": False} if each["id"] == uuid else each for each in json.loads(well)]
+        api.patch(path, {"metadata": {"annotations": {key: json.dumps(ill)}}})
+        try:
+            with self._checker.outage(node, int(index)):
+                yield
+        finally:
+            api.patch(path, {"metadata": {"annotations": {key: well}}})
+
+    @contextlib.contextmanager
+    def _held_binding(self):
+        """A gang's, if there are gangs. None if none came."""
+        gate = self._catch(Gate(*self._steps[0]))
+        try:
+            yield json.loads(gate.body) if gate.caught.is_set() else None
+        finally:
+            gate.opened.set()
+
+    def _next(self, purpose, choices):
         self._turns[purpose] += 1
+        return choices[(self._turns[purpose] - 1) % len(choices)]
+
+    def _stop_a_bind(self, purpose, replica=None):
+        return self._catch(Gate(*self._next(purpose, self._steps)), replica)
+
+    def _catch(self, gate, replica=None):
         gate.replica, self._rig.gate = replica, gate
         gate.caught.wait(_SECONDS)
         self._rig.gate = None
@@ -156,7 +234,7 @@ class Faults:
         gate.opened.set()
         if (
             gate.caught.is_set()
-            and gate.write == "Binding"
+            and gate.write.endswith("Binding")
             and not gate.landed
             and gate.passed.wait(_SECONDS)
         ):

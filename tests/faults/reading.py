@@ -30,6 +30,10 @@ def has_ended(pod):
     return pod["status"]["phase"] in ("Succeeded", "Failed")
 
 
+def selects(pod, labels):
+    return pod["spec"].get("nodeSelector", {}).items() <= labels.items()
+
+
 def number(quantity):
     return int(quantity.replace("k", "000"))
 
@@ -53,7 +57,7 @@ def host_of(node):
 
 
 def shape_of(pod):
-    """What a pod asks of its one chip, and the position of each container that asks."""
+    """What a pod asks of its one chip, if anything, and the position of each container that asks."""
     asks, inits = {}, len(pod["spec"].get("initContainers", []))
     for position, container in enumerate(containers_of(pod)):
         kind = (
@@ -64,6 +68,8 @@ def shape_of(pod):
             count, memory, cores = (number(limits.get(name, "0")) for name in resources(chip))
             if count:
                 asks.setdefault(chip, {})[position] = Ask(count, memory, cores, kind)
+    if not asks:
+        return None, []
     ((chip, by_position),) = asks.items()
     mode, mutex = annotation(pod, MODE) or None, "mutex" in annotation(pod, POLICY)
     only = frozenset(filter(None, annotation(pod, pin_key(chip)).split(",")))
@@ -75,8 +81,7 @@ def read_grant(pod, host):
     shape, positions = shape_of(pod)
     texts = dict(enumerate(annotation(pod, rows_key(shape.chip)).split(";")))
     indexes = {host.uuid(index): index for index in host.indexes}
-    # The AMD plugin never takes back an init container's share.
-    ended = set() if shape.chip == AMD else _ended_inits(pod)
+    ended = ended_inits(pod, shape.chip)
     asks, rows, broken = [], [], []
     for position, ask in zip(positions, shape.asks, strict=True):
         text = texts.get(position, "")
@@ -92,9 +97,10 @@ def read_grant(pod, host):
     return Resident(name_of(pod), shape._replace(asks=tuple(asks)), tuple(rows)), broken
 
 
-def _ended_inits(pod):
+def ended_inits(pod, chip):
+    """The positions of those whose share is free again. The AMD plugin never takes one back."""
     return {
         position
         for position, status in enumerate(pod["status"].get("initContainerStatuses", []))
-        if status["state"].get("terminated", {}).get("exitCode") == 0
+        if chip != AMD and status["state"].get("terminated", {}).get("exitCode") == 0
     }

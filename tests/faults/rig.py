@@ -5,6 +5,7 @@ import re
 import threading
 from collections import defaultdict
 
+from tests.faults.gangs import SUPER_POD
 from tests.sandbox import Kubelet, Proxy, Release, manifests
 from tests.sandbox.manifests import AMD
 from tests.sandbox.plugins import pod_path
@@ -12,12 +13,18 @@ from tests.sandbox.release import NAMESPACE
 
 B3, C = "Ascend910B3", "Ascend910C"
 METERED = "metered"
+POOL = "faults.npugate.io/pool"
 PRIORITIES = {"middle": 100, "high": 1000}
 
 # A node's name starts with that of its pool.
 _NODES = [
-    manifests.node("paired-1", C, 16, unhealthy=[5]),
-    manifests.node("paired-2", C, 16),
+    manifests.node("paired-1", C, 8, labels={SUPER_POD: "1"}, unhealthy=[5]),
+    manifests.node("paired-2", C, 8, labels={SUPER_POD: "1"}),
+    manifests.node("paired-3", C, 8, labels={SUPER_POD: "1"}),
+    manifests.node("paired-4", C, 8, labels={SUPER_POD: "2"}),
+    manifests.node("paired-5", C, 8, labels={SUPER_POD: "2"}),
+    manifests.node("paired-6", C, 8, labels={SUPER_POD: "3"}),
+    manifests.node("paired-7", C, 8),
     manifests.node("hard-1", B3, 6),
     manifests.node("hard-2", B3, 6),
     manifests.node("soft-1", B3, 4, soft=True),
@@ -31,6 +38,8 @@ _QUOTA = {
     f"limits.huawei.com/{C}-memory": "262144",
     "limits.amd.com/gpumem": "65536",
 }
+# Short enough that room is kept, and given up, all through a run.
+_TIMES = {"reserveAfter": "2s", "reserveFor": "4s", "gangTimeout": "5s"}
 _ELECTION = {
     "leaderElect": True,
     "resourceName": "npugate-scheduler",
@@ -40,16 +49,27 @@ _ELECTION = {
     "retryPeriod": "500ms",
 }
 _TAKES_THE_LOCK = re.compile(rb'mutex\.lock": ?"')
+_WRITES_A_PLAN = re.compile(rb'npugate\.io/planned-at": ?"')
 _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/npugate-scheduler"
 
 
 class Gate:
-    """Stops one of a bind's writes, "lock" or "Binding", either before it lands or before its answer."""
+    """Stops a write, either before it lands or before its answer.
+
+    That is a "lock" or a "Binding" of any pod, or the "plan" or the "member's Binding" of a gang.
+    """
 
     def __init__(self, write, landed):
         self.write, self.landed = write, landed
         self.caught, self.opened, self.passed = threading.Event(), threading.Event(), threading.Event()
-        self.replica = self.status = None
+        self.replica = self.status = self.body = None
+
+
+def _kinds_of_write(method, path, body):
+    if path.endswith("/binding"):
+        return {"Binding", "member's Binding"} if "-gang-" in path else {"Binding"}
+    patterns = {"lock": _TAKES_THE_LOCK, "plan": _WRITES_A_PLAN} if method == "PATCH" else {}
+    return {kind for kind, pattern in patterns.items() if pattern.search(body)}
 
 
 class _GatedClient:
@@ -58,8 +78,7 @@ class _GatedClient:
         self._client, self._replica = client, replica
 
     def request(self, method, path, body, **options):
-        is_lock = method == "PATCH" and _TAKES_THE_LOCK.search(body)
-        gate = self._replica.see("Binding" if path.endswith("/binding") else "lock" if is_lock else None)
+        gate = self._replica.see(_kinds_of_write(method, path, body), body)
         if gate and not gate.landed:
             gate.caught.set()
             gate.opened.wait()
@@ -81,13 +100,13 @@ class Replica(Proxy):
         self.extender = self.kube_scheduler = None
         self.benched = False
 
-    def see(self, write):
+    def see(self, kinds, body):
         with self.rig.lock:
-            if write == "Binding" and not self.benched:
+            if "Binding" in kinds and not self.benched:
                 self.rig.leader = self
             gate = self.rig.gate
-            if gate and gate.write == write and gate.replica in (None, self):
-                gate.replica, self.rig.gate = self, None
+            if gate and gate.write in kinds and gate.replica in (None, self):
+                gate.replica, gate.body, self.rig.gate = self, body, None
                 return gate
         return None
 
@@ -119,7 +138,7 @@ class Rig:
         self.plane, self.api = plane, plane.api
         self.lock = threading.Lock()
         self.gate = self.leader = None
-        release = Release(plane, {"amd": {"enabled": True}, "scheduler": {"preemption": preemption}})
+        release = Release(plane, {"amd": {"enabled": True}, "scheduler": {"preemption": preemption} | _TIMES})
         self.admission = release.start_admission(wait=False)
         self.replicas = [plane.enter(Replica(self)) for _ in range(2)]
         for replica in self.replicas:
@@ -134,6 +153,7 @@ class Rig:
 
     def _furnish(self):
         for node in _NODES:
+            node["metadata"]["labels"][POOL] = node["metadata"]["name"].partition("-")[0]
             self.api.create(node)
         metadata = {"name": "devices", "namespace": self.plane.namespace(METERED)}
         self.api.create(

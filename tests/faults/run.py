@@ -32,15 +32,15 @@ def resident_mebibytes(process, field="VmRSS"):
 class Run:
     """After `run`, `findings` holds all that went wrong and `summary()` gives the figures."""
 
-    def __init__(self, plane, binds, seed, preemption, say=lambda text: None):
-        self.binds, self.seed, self.preemption = binds, seed, preemption
+    def __init__(self, plane, binds, gangs, seed, preemption, say=lambda text: None):
+        self.binds, self.gangs, self.seed, self.preemption = binds, gangs, seed, preemption
         self.rig = Rig(plane, preemption)
-        self.checker = plane.enter(Checker(plane.api))
+        self.checker = plane.enter(Checker(plane.api, self.rig.kubelet.given))
         self.findings = self.checker.findings
         self.fired = Counter()
         self._say = say
-        self._workload = Workload(self.rig, self.checker, seed)
-        self._faults = Faults(self.rig, random.Random(seed), self._more_binds)
+        self._workload = Workload(self.rig, self.checker, seed, gangs > 0)
+        self._faults = Faults(self.rig, self.checker, random.Random(seed), self._more_binds, gangs > 0)
         self._roles = {
             "admission": self.rig.admission,
             "extender, never killed": self.rig.replicas[1].extender,
@@ -60,7 +60,9 @@ class Run:
         with self._supervised():
             for number in range(1, rounds + 1):
                 with self._workload.running():
-                    self._round(self.binds * number // rounds, self.binds // rounds)
+                    self._round(
+                        self.binds * number // rounds, self.gangs * number // rounds, self.binds // rounds
+                    )
                 self._quiet_point()
                 self._say(f"quiet point {number} of {rounds}: {len(self.findings)} findings")
                 for finding in self.findings:
@@ -76,20 +78,32 @@ class Run:
         """Skips to the last quiet point."""
         self._winding_up = True
 
-    def _round(self, goal, binds):
+    def _round(self, goal, gang_goal, binds):
         plan = self._faults.plan(binds)
         self._more_binds(_BINDS_TO_FILL)
         for done, (name, fault) in enumerate(plan):
             if self._winding_up:
                 return
-            self._more_binds(max(3, (goal - self.bound) // (len(plan) - done + 1)))
+            self._advance(goal, gang_goal, len(plan) - done + 1)
             started = time.monotonic()
             self.fired[name] += happens(fault, _STALL_SECONDS)
-            self._say(f"{self.bound} binds: {name}, {time.monotonic() - started:.1f} s")
-        self._more_binds(max(3, goal - self.bound))
+            self._say(f"{self._progress()}: {name}, {time.monotonic() - started:.1f} s")
+        self._advance(goal, gang_goal, 1)
         if self.preemption:
             with self._workload.crowded():
                 wait_for(lambda: self.checker.counts["evictions"], "an eviction", _STALL_SECONDS)
+
+    def _progress(self):
+        return f"{self.bound} binds, {self.checker.counts['gangs']} gangs, {len(self.findings)} findings"
+
+    def _advance(self, goal, gang_goal, steps):
+        """Takes one of so many equal steps towards both goals."""
+        counts = self.checker.counts
+        gangs = counts["gangs"] + (gang_goal - counts["gangs"]) // steps
+        self._more_binds(max(3, (goal - self.bound) // steps))
+        while (seen := counts["gangs"]) < gangs and not self._winding_up:
+            wait_for(lambda: self._workload.crashes or counts["gangs"] > seen, "a gang", _STALL_SECONDS)
+            self._more_binds(0)
 
     def _more_binds(self, count):
         for goal in range(self.bound + 1, self.bound + count + 1):
@@ -104,6 +118,8 @@ class Run:
         self.checker.check_at_rest(_REST_SECONDS)
         for replica in self.rig.replicas:
             replica.lag = 0.5
+        for pool in self._workload.pools:
+            pool.replace_a_member()
         for pool in self._workload.pools * 2:
             pool.end_one()
         self.checker.check_at_rest(_REST_SECONDS)
