@@ -23,6 +23,7 @@ _MOST_NODES_TRIED = 32
 _HOPELESS_SECONDS = 10
 # Room that is free and is not taken stands for something that only kube-scheduler can see.
 _IDLE_SECONDS = 60
+_OPEN_SECONDS = 60
 
 
 class Turn(Struct):
@@ -44,11 +45,15 @@ class Turns:
         self._resting: dict[str, float] = {}
         # Nodes that did not clear, and until when.
         self._shunned: dict[str, tuple[frozenset[str], float]] = {}
+        # Nodes where a turn was just given up, and until when no other may begin. Otherwise two waiters
+        # would hand the idle devices back and forth for ever.
+        self._open: dict[str, float] = {}
 
     def review(self, now: float) -> list[News]:
         """Books and frees room in the ledger, and says what changed."""
         self._resting = {key: until for key, until in self._resting.items() if until > now}
         self._shunned = {key: entry for key, entry in self._shunned.items() if entry[1] > now}
+        self._open = {node: until for node, until in self._open.items() if until > now}
         earlier, self.held = self.held, {}
         news: list[News] = []
         tries = 0
@@ -77,6 +82,8 @@ class Turns:
         if turn and turn.until <= now:
             stuck = victims_of(turn.seats) or [seat.holding for seat in turn.seats]
             self._shunned[key] = frozenset(each.node for each in stuck), now + ledger.settings.reserve_for
+            open_until = now + min(ledger.settings.reserve_for, _OPEN_SECONDS)
+            self._open |= {seat.holding.node: open_until for seat in turn.seats}
             return [self._end(turn, "given up")]
         booking = ledger.bookings.active.get(pod.uid)
         has_firmer_room = booking is not None and booking.purpose != "turn"
@@ -84,7 +91,9 @@ class Turns:
             self.held |= {key: turn} if turn else {}
             return []
         group = self._group_of(pod)
-        seats = self._choose_room(group, self._shunned.get(key, (frozenset(), 0))[0]) if group else []
+        closed = self._open.keys() - {seat.holding.node for seat in (turn.seats if turn else ())}
+        shunned = self._shunned.get(key, (frozenset(), 0))[0].union(closed)
+        seats = self._choose_room(group, shunned) if group else []
         if group is None or not seats:
             self._resting[key] = now + _HOPELESS_SECONDS
             return [self._end(turn, "ended")] if turn else []
