@@ -1,13 +1,21 @@
 """Races between two extenders that a fault run meets too seldom to be relied on."""
 
+import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 from types import SimpleNamespace
 
+import pytest
+
+from tests.cluster.gangs import gang
+from tests.faults.faults import happens
 from tests.faults.rig import B3, Gate, Replica
 from tests.sandbox import Kubelet, Release, wait_for
-from tests.sandbox.manifests import node
-from tests.sandbox.site import ExtenderClient, Site
+from tests.sandbox.manifests import annotations_of, node, rows_key
+from tests.sandbox.site import ExtenderClient, Site, binding
+
+PLAN = "npugate.io/plan"
 
 
 def test_a_held_binding_cannot_pass_a_quota_that_a_rival_has_since_used_on_another_node(control_plane):
@@ -28,3 +36,46 @@ def test_a_held_binding_cannot_pass_a_quota_that_a_rival_has_since_used_on_anoth
         gate.opened.set()
         wait_for(gate.passed.is_set, "the first Binding's answer")
         assert (site.node_of(first), site.node_of(second)) == (None, nodes[1])
+        new.kill()
+
+
+@pytest.fixture
+def extender(control_plane):
+    process = Release(control_plane, {"scheduler": {"reserveAfter": "1s"}}).start_extender()
+    yield ExtenderClient(process.url)
+    process.kill()
+
+
+def rows_on(name):
+    return {rows_key(B3): f"{name}-0,{B3},65536,0:;"}
+
+
+def test_a_turn_that_is_written_while_a_gang_gathers_does_not_undo_its_plan(control_plane, extender):
+    with Site(control_plane, admit=False) as site, ThreadPoolExecutor() as pool:
+        nodes = [site.node(B3, 1) for _ in range(2)]
+        extender.wait_for_node(nodes[1], B3)
+        pods = gang(site, "g", 2, {B3: 1}, schedulerName="npugate")
+        extender.filter(pods[0], *nodes)
+        planned = [wait_for(lambda: extender.filter(pods[1], *nodes).get("NodeNames"), "a plan")[0]]
+        planned.insert(0, extender.filter(pods[0], *nodes)["NodeNames"][0])
+        turn = {"node": nodes[0], "victims": [], "until": 2**32, "allocation": rows_on(nodes[0])}
+        written = {PLAN: json.dumps(turn | {"purpose": "turn"})}
+        site.api.patch(site.api.path(pods[0]), {"metadata": {"annotations": written}})
+        assert list(pool.map(extender.bind, pods, planned)) == ["", ""]
+
+
+def test_a_deposed_leader_keeps_no_more_room(control_plane, extender):
+    with Site(control_plane, admit=False) as site:
+        extender.wait_for_node(name := site.node(B3, 1), B3)
+        occupant = site.pod({B3: 1}, schedulerName="npugate", nodeSelector={"gets": "no-turn"})
+        time.sleep(2)  # For several ticks to see it waiting.
+        path = f"{site.api.path(occupant)}/binding"
+        site.api.request("POST", path, binding(occupant, name, rows_on(name))).checked()
+        waiter = site.pod({B3: 1}, schedulerName="npugate")
+
+        def has_turn():
+            return PLAN in annotations_of(site.api.refresh(waiter))
+
+        assert not happens(has_turn, 4)
+        assert extender.refusal(waiter, name)
+        wait_for(has_turn, "a turn, now that it leads again")

@@ -25,6 +25,7 @@ from webhook.wire.keys import PLAN
 _GATHERING_SECONDS = 15
 _LONGEST_REST_SECONDS = 300
 _SWEEP_SECONDS = 0.2
+_MOST_REWRITES = 3
 
 
 class Launch(Struct, eq=False):
@@ -148,13 +149,13 @@ class Launches:
             self.give_up(launch, why)
             return
         writes = (
-            swap_record(self._mirror, pod, PLAN, launch.earlier[uid], bookings[uid])
-            for uid, pod in launch.pods.items()
+            self._write_plan(pod, launch.earlier[uid], bookings[uid]) for uid, pod in launch.pods.items()
         )
         written = dict(zip(launch.pods, await asyncio.gather(*writes, return_exceptions=True), strict=True))
         failures = [each for each in written.values() if not isinstance(each, int)]
         if failures:
-            self.give_up(launch, str(failures[0] or "another scheduler has planned for it"))
+            cause = failures[0] or self._no_longer_fits(launch)
+            self.give_up(launch, str(cause or "another scheduler has planned for it"))
         elif why := self._no_longer_fits(launch):
             self.give_up(launch, why)
         if not launch.outcome.done():
@@ -166,6 +167,16 @@ class Launches:
                 await swap_record(
                     self._mirror, launch.pods[uid], PLAN, self._ledger.bookings.get(uid, PLAN), None
                 )
+
+    async def _write_plan(self, pod: Applicant, earlier: Booking | None, plan: Booking | None) -> int | None:
+        """Only another plan for binding stops it. A turn may have been written or erased since it began."""
+        for _ in range(_MOST_REWRITES):
+            version = await swap_record(self._mirror, pod, PLAN, earlier, plan)
+            found = self._ledger.bookings.get(pod.uid, PLAN)
+            if version is not None or found == earlier or (found and found.purpose == "binding"):
+                return version
+            earlier = found
+        return None
 
     def _no_longer_fits(self, launch: Launch) -> str | None:
         ledger = self._ledger

@@ -38,6 +38,7 @@ class Timekeeper:
         self._events = events
         self._turns = Turns(mirror.rankings, self._widest_group)
         self._called_at = self._paid_off_at = -float("inf")
+        self._unasked: set[str] = set()  # Waiting pods that kube-scheduler has not brought here.
         self._reviewed = 0
         self._unwritten: dict[str, Applicant] = {}
         # By gang: its last progress, and when we saw that.
@@ -48,6 +49,7 @@ class Timekeeper:
     def before_filter(self) -> None:
         """Room that has just come free goes to a turn before the pod in hand can take it."""
         self._called_at = self._mirror.now()
+        self._unasked.clear()
         if self._turns.held and self._reviewed < self._ledger.changes.last_gain:
             self._review_turns()
 
@@ -62,7 +64,7 @@ class Timekeeper:
                 await asyncio.sleep(1)
 
     async def tick(self) -> None:
-        is_leading = self._mirror.now() < self._called_at + _LEADING_SECONDS
+        is_leading = self._is_leading()
         if is_leading:
             self._review_turns()
         await self._record_turns()
@@ -75,6 +77,20 @@ class Timekeeper:
         self._reported &= partial.keys()
         for gang, since in partial.values():
             await self._see_to(gang, since, is_leading)
+
+    def _is_leading(self) -> bool:
+        """A pod that is bound with no call to this replica shows that another has taken over."""
+        ledger = self._ledger
+        if any(uid in ledger.bound for uid in self._unasked):
+            self._called_at = -float("inf")
+            self._unwritten.clear()
+        self._unasked = {
+            uid
+            for uid in ledger.waiting.keys() - self._queue.refused.keys()
+            if ledger.waiting[uid].scheduler == ledger.settings.scheduler_name
+            and not ledger.bookings.get(uid)
+        }
+        return self._mirror.now() < self._called_at + _LEADING_SECONDS
 
     def _widest_group(self, pod: Applicant) -> Group | None:
         refused = self._queue.refused.get(pod.uid)
