@@ -264,7 +264,7 @@ class Checker:
         self._served[uid] = host, resident
         if before is None:
             self.counts["containers served"] += len(self._given[uid])
-            uses = oracle.booked(host)
+            uses = oracle.booked(host, [oracle.Quirk.MIXED_SLICES])  # Each counts just what it got.
             for rule, detail in broken:
                 self._report(rule, f"{name_of(pod)} {detail}")
             for index in set().union(*resident.rows):

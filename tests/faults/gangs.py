@@ -79,11 +79,13 @@ class Gang:
             (pod, shape), *rest = members
             block = self.block_of(pod)
             for host in hosts:
-                home, charges = labels[host.name].get(SUPER_POD), charged + oracle.charges(host, shape)
+                home = labels[host.name].get(SUPER_POD)
                 splits = block is not None and (home is None or homes.get(block, {home}) != {home})
-                if splits or not reading.selects(pod, labels[host.name]) or not within_quota(charges):
+                if splits or not reading.selects(pod, labels[host.name]):
                     continue
                 for rows in _distinct_assignments(host, shape):
+                    if not within_quota(charges := charged + oracle.charges(host, shape, rows)):
+                        continue
                     host.residents.append(oracle.Resident("", shape, rows))
                     others = seat(rest, homes | {block: {home}}, charges)
                     host.residents.pop()

@@ -7,6 +7,7 @@ from collections import defaultdict
 
 from tests.faults.gangs import SUPER_POD
 from tests.sandbox import Kubelet, Proxy, Release, manifests
+from tests.sandbox.client import Response
 from tests.sandbox.manifests import AMD
 from tests.sandbox.plugins import pod_path
 from tests.sandbox.release import NAMESPACE
@@ -78,6 +79,8 @@ class _GatedClient:
         self._client, self._replica = client, replica
 
     def request(self, method, path, body, **options):
+        if method == "POST" and path.endswith("/events"):
+            return Response(201, b"{}", [])  # Nothing here reads them, and the API server is the bottleneck.
         gate = self._replica.see(_kinds_of_write(method, path, body), body)
         if gate and not gate.landed:
             gate.caught.set()

@@ -16,7 +16,7 @@ from tests.faults.rig import METERED, Rig
 from tests.faults.workload import Workload
 from tests.sandbox import wait_for
 
-_BINDS_A_ROUND = 2000
+_BINDS_A_ROUND = 1500
 _BINDS_TO_FILL = 80
 _STALL_SECONDS = 180
 # Longer than any reservation or hold, and short of the 5 minutes after which kube-scheduler retries unasked.

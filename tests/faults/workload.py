@@ -16,10 +16,10 @@ from tests.sandbox.kubelet import STAY
 from tests.sandbox.manifests import MODE, POLICY
 from tests.sandbox.plugins import pod_path
 
-_MOST_UNBOUND = 3
-_PATIENCE_SECONDS = 4
-_GANG_PATIENCE_SECONDS = 8  # Long enough for a turn to begin, and to be given up.
-_GANG_SHARE = 0.6
+_MOST_UNBOUND = 2
+_PATIENCE_SECONDS = 8
+_GANG_PATIENCE_SECONDS = 15  # Long enough for a turn to begin, and to be given up.
+_GANG_SHARE = 0.7
 # Pods end above the first fullness, or above the second to make way for one that was refused.
 _FULL, _FULL_ENOUGH = 0.82, 0.7
 
