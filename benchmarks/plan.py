@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.figures import expect, rounded
-from benchmarks.rig import SMALL, Rig
+from benchmarks.rig import FULL, Rig
 from benchmarks.servers import WITH_BYTECODE
 from tests.sandbox import manifests
 from tests.sandbox.oracle import DIES
@@ -26,7 +26,7 @@ _PLANS = {
 
 
 def run(rig: Rig) -> None:
-    nodes = 48 if rig.sizes is SMALL else 1000
+    nodes = 1000 if rig.sizes is FULL else 48
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "snapshot.json"
         path.write_text(json.dumps({"items": list(_objects(nodes))}))
