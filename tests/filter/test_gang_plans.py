@@ -172,6 +172,17 @@ def test_a_block_is_counted_from_its_ranks_when_a_lower_one_has_succeeded():
     assert seated(cluster) == {"g-3": "n3"}
 
 
+@pytest.mark.parametrize(("rank", "home"), [(0, "n4"), (1, "n4"), (2, "n5"), (3, "n5")])
+def test_a_replacement_that_is_seen_before_its_predecessor_ends_keeps_to_its_block(rank, home):
+    cluster = super_pods(*"AABBABC")
+    for each in range(4):
+        cluster.place(in_gang("g", 4, each, 16, 32), f"n{each}")
+    replacement = in_gang("g", 4, rank, 16, 32)
+    replacement["metadata"]["name"] = "new"
+    cluster.put(replacement)
+    assert seated(cluster) == {"new": home}
+
+
 def test_members_yet_to_be_made_take_the_vacant_ranks():
     cluster = super_pods(*"AABB")
     for rank in 2, 3:

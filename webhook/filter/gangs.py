@@ -97,7 +97,12 @@ def _blocks(
     gang: Gang, waiting: list[Applicant], ledger: Ledger, under_way: Mapping[str, str]
 ) -> tuple[dict[str, int], dict[int | None, str]]:
     """Each waiting pod's block, and the SuperPod of each block that has begun."""
-    pods: list[tuple[Applicant | Holding, int, str]] = [(pod, len(pod.uses), pod.node) for pod in gang.bound]
+    # A replacement can come before the news that its predecessor has gone, and then stands in its place.
+    holders = Counter(pod.gang.place for pod in gang.bound if pod.gang and pod.gang.rank is not None)
+    replaced = {pod.gang.place for pod in waiting if pod.gang and holders[pod.gang.place] == 1}
+    pods: list[tuple[Applicant | Holding, int, str]] = [
+        (pod, len(pod.uses), pod.node) for pod in gang.bound if not (pod.gang and pod.gang.place in replaced)
+    ]
     pods += [
         (pod, pod.demand.devices, under_way.get(pod.uid, ""))
         for pod in (*waiting, *(each for each in gang.waiting if each.uid in under_way))

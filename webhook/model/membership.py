@@ -18,6 +18,10 @@ class Membership(Struct, frozen=True, gc=False):
     counted_in: str = ""  # The controller whose own index the rank is, since several may make one gang.
     within: str = ""  # The node label by which its workload keeps it together.
 
+    @property
+    def place(self) -> tuple[str, int | None]:
+        return self.counted_in, self.rank
+
     def order(self, pod_name: str) -> tuple[bool, str, int, str]:
         return self.rank is None, _padded(self.counted_in), self.rank or 0, _padded(pod_name)
 
