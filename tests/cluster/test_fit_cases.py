@@ -16,7 +16,7 @@ QUARTER = {B3: 1, f"{B3}-memory": 16384}
 
 
 @pytest.mark.parametrize("case", cases.load("fit"), ids=lambda case: case["name"])
-def test_case(raw_site, extender, kubelet, case):
+def test_case(raw_site, extender, extender_process, kubelet, case):
     site, chip = raw_site, case["node"]["chip"]
     node = site.add_node(cases.fit_node(case, site.node_name()))
     extender.wait_for_node(node, chip)
@@ -28,13 +28,18 @@ def test_case(raw_site, extender, kubelet, case):
         pods.append(pod := site.add_pod(pod))
         if "init_done" in step:
             kubelet.start(pods[step["init_done"]])
-            wait_for(lambda pod=pod: not extender.refusal(pod, node), "the init container's room")
+            wait_for(lambda: not holds_init(extender_process, node), "the init container to be seen ended")
         refusal = extender.refusal(pod, node)
         if "refused" in step:
             assert step["refused"] in refusal, f"step {number}"
             continue
         assert (refusal, extender.bind(pod, node)) == ("", ""), f"step {number}"
         assert_granted(step, chip, grants(site.served(pod), chip), kubelet.given[pod["metadata"]["uid"]])
+
+
+def holds_init(process, node):
+    containers = process.status.get("/v1/containers", node=node)["items"]
+    return any(each["pod"] == "step-0" and each["container"] == "c0" for each in containers)
 
 
 def assert_granted(step, chip, rows, given):

@@ -126,8 +126,7 @@ def test_a_soft_slice_on_a_hard_node(api, checker):
 
 @pytest.mark.parametrize(("ended", "rules"), [(False, ["past its cores"]), (True, [])])
 def test_an_init_container_counts_until_it_ends(api, checker, ended, rules):
-    rows = f"soft-0,{B3},1024,90:;soft-0,{B3},1024,10:;"
-    pod = plant(api, rows, soft(90, kind="init"), soft(10), annotations=SOFT)
+    pod = plant(api, f"soft-0,{B3},1024,90:;;", soft(90, kind="init"), {}, annotations=SOFT)
     state = {"terminated": {"exitCode": 0}} if ended else {"running": {}}
     report(api, pod, initContainerStatuses=[{"name": "c0", "state": state}])
     plant(api, f"soft-0,{B3},1024,70:;", soft(70), annotations=SOFT)
