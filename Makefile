@@ -8,7 +8,7 @@ demo: $(READY) ## Dry runs and scheduling on a real control plane; KEEP=1 leaves
 	$(BIN)/python -m tests.sandbox.demo $(if $(KEEP),--keep)
 
 test: $(READY) ## Every test; ARGS goes to pytest
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
 conformance: $(READY) ## Against HAMi's real programs; ASCEND_PLUGIN, AMD_PLUGIN, HAMI and HAMI_CHART are paths
 	$(BIN)/python -m tests.conformance $(ARGS)
