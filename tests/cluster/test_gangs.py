@@ -266,6 +266,8 @@ def test_the_leader_of_a_set_with_no_npu_does_not_wait(leader_worker_sets, site,
 
 def test_a_leader_goes_to_a_domain_that_holds_its_workers(leader_worker_sets, site, extender):
     names = nodes(site, extender, "1", "2", "2", "3")
+    for name in names[1:3]:  # kube-scheduler would rather choose an idle node.
+        site.foreign_pod(name, {}, {"cpu": 100})
     leader_first(site, **{f"{LWS}/exclusive-topology": SUPER_POD})
     assert placed(site, [lws_pod(site, 0, {})])[0] in names[1:3]
 

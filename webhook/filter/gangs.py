@@ -53,12 +53,8 @@ def group_for(
             return printable(f"kube-scheduler has found no node for {applicant.name}, of gang {gang.name}")
         members.append(Member(applicant, offered, block=blocks.get(applicant.uid), absent=is_absent))
     within = shape.gang.within if absent and shape and shape.gang else ""
-    if within and gang.bound and (leader := ledger.nodes.get(gang.bound[0].node)):
-        near = {
-            name
-            for name, node in ledger.nodes.items()
-            if node.labels.get(within) == leader.labels.get(within)
-        }
+    if within and gang.bound:
+        near = ledger.nodes_beside(gang.bound[0].node, within)
         members = [replace(member, offered=member.offered & near) for member in members]
     return Group(members, gang.key, anchors, bool(gang.bound and gang.missing), within)
 

@@ -165,6 +165,8 @@ class Gangs:
         # Its node is kube-scheduler's to choose, among those where it takes no other member's CPU.
         simulation = self._mirror.simulation()
         simulation.remove(booking.holding)
+        if launch.within:
+            offered &= self._ledger.nodes_beside(booking.holding.node, launch.within)
         return list(Options(simulation, Member(pod, offered)).fitting()) or [booking.holding.node]
 
 

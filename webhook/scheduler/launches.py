@@ -34,6 +34,7 @@ class Launch(Struct, eq=False):
     earlier: dict[str, Booking | None]  # The plans that were on them when this one was made.
     heard: float
     outcome: asyncio.Future[str | None]  # Why it was given up, or None once its members may be bound.
+    within: str  # A node label, of which all its nodes must have one value.
     answered: set[str] = set()  # Those that kube-scheduler has been given their node for.
     arrived: set[str] = set()
     writing: bool = False
@@ -49,9 +50,8 @@ class Launches:
     def start(self, group: Group, seats: list[Seat]) -> Launch:
         pods = {pod.uid: pod for pod in group.present}
         earlier = {uid: self._ledger.bookings.get(uid, PLAN) for uid in pods}
-        launch = Launch(
-            group.gang, pods, earlier, self._mirror.now(), asyncio.get_running_loop().create_future()
-        )
+        outcome = asyncio.get_running_loop().create_future()
+        launch = Launch(group.gang, pods, earlier, self._mirror.now(), outcome, group.within)
         self.of_pod |= dict.fromkeys(pods, launch)
         self.book(group, seats)
         return launch

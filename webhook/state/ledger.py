@@ -99,6 +99,13 @@ class Ledger:
             )
         return self._admitting[needs]
 
+    def nodes_beside(self, node: str, label: str) -> set[str]:
+        """Those with the same value of a label. Beside a node that has gone, any will do."""
+        if node not in self.nodes:
+            return set(self.nodes)
+        value = self.nodes[node].labels.get(label)
+        return {name for name, other in self.nodes.items() if other.labels.get(label) == value}
+
     def observe_node(self, node: Node) -> None:
         known = self.nodes.get(node.name)
         info = read_node(node, self.settings.catalogue, known)
