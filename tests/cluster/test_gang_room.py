@@ -18,8 +18,7 @@ SMALL = {C910: 4}
 @pytest.fixture(scope="module", autouse=True)
 def kube_scheduler(control_plane, release, extender_process):
     for value in 1, 9:
-        priority = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": value}
-        control_plane.api.create(priority | {"metadata": {"name": f"p{value}"}})
+        control_plane.priority_class(f"p{value}", value)
     control_plane.start_controllers()
     return release.start_kube_scheduler(extender_process)
 

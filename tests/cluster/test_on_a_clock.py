@@ -95,10 +95,9 @@ def uid(pod):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def priorities(api):
+def priorities(control_plane):
     for value in 1, 2, 5, 9:
-        kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
-        api.create(kind | {"metadata": {"name": f"p{value}"}, "value": value})
+        control_plane.priority_class(f"p{value}", value)
 
 
 @pytest.fixture(scope="module")

@@ -19,8 +19,7 @@ CLAIM = "npugate.io/preempting"
 @pytest.fixture(scope="module", autouse=True)
 def kube_scheduler(control_plane, release, extender_process):
     for value in 1, 2, 5, 9:
-        priority = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": value}
-        control_plane.api.create(priority | {"metadata": {"name": f"p{value}"}})
+        control_plane.priority_class(f"p{value}", value)
     control_plane.start_controllers()
     return release.start_kube_scheduler(extender_process)
 
@@ -151,22 +150,11 @@ def test_a_set_that_a_crash_cut_short_is_seen_through_if_it_would_still_help(
     [(1, 2, {}), (5, 4, {}), (9, 2, {"preemptionPolicy": "Never"})],
     ids=["equal priority", "not enough", "policy Never"],
 )
-def test_nothing_is_evicted(site, priority, count, spec):
+def test_nothing_is_evicted(control_plane, site, priority, count, spec):
     site.node(C910, 4)
     running(site, "low", 1)
     running(site, "high", 9)
-    name = f"p{priority}"
-    if spec:
-        name = "polite"
-        site.api.apply(
-            {
-                "apiVersion": "scheduling.k8s.io/v1",
-                "kind": "PriorityClass",
-                "metadata": {"name": name},
-                "value": priority,
-            }
-            | spec
-        )
+    name = control_plane.priority_class("polite", priority, **spec) if spec else f"p{priority}"
     site.unschedulable(site.pod({C910: count}, priorityClassName=name), "CardInsufficientMemory")
     let_preemption_finish(site)
     assert staying(site) == {"low", "high"}

@@ -163,8 +163,7 @@ class Rig:
             {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": _QUOTA}}
         )
         for name, value in PRIORITIES.items():
-            kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
-            self.api.create(kind | {"metadata": {"name": name}, "value": value})
+            self.plane.priority_class(name, value)
 
     def lease_holder(self):
         return self.api.get(_LEASE)["spec"].get("holderIdentity")

@@ -13,6 +13,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.sandbox import manifests
 from tests.sandbox.binaries import CHOSEN_VERSION, DEFAULT_VERSION, binary
 from tests.sandbox.client import Client
 from tests.sandbox.process import Process, free_port, isolated_env, wait_for
@@ -121,6 +122,14 @@ class ControlPlane:
         self.api.apply(
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels or {}}}
         )
+        return name
+
+    def priority_class(self, name, value, **fields):
+        """Returns its name once pods may use it, which takes the API server a moment."""
+        kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+        self.api.apply(kind | {"metadata": {"name": name}, "value": value} | fields)
+        probe = manifests.pod("probe", {}, priorityClassName=name)
+        wait_for(lambda: self.api.submit(probe, dry_run=True).ok, f"the PriorityClass {name}")
         return name
 
     def define_resource(self, group, kind, version="v1"):
