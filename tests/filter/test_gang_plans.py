@@ -6,7 +6,8 @@ from itertools import product
 
 import pytest
 
-from tests.offline import C910, NOW, Cluster, in_gang, in_super_pod
+from tests.offline import B3, C910, NOW, Cluster, in_gang, in_super_pod
+from tests.sandbox import manifests
 from webhook.filter.gangs import group_for
 from webhook.filter.group import place_group
 from webhook.filter.turns import Turns
@@ -119,7 +120,22 @@ def test_room_is_kept_after_the_wait_where_the_least_must_end_and_for_the_longes
     waiting.wait("hopeless", {C910: 2, "cpu": 500}, since=NOW - 5)
     assert waiting.kept(599) == {}
     assert waiting.kept(600) == {"first": "n0"}
-    assert waiting.kept(605) == {"first": "n0", "later": "n1"}
+
+
+@pytest.mark.parametrize(("nodes", "turns"), [(16, 1), (17, 2), (80, 4)])
+def test_each_chip_has_a_turn_for_every_16_of_its_nodes(nodes, turns):
+    waiting = Waiting()
+    for number in range(2, nodes):
+        waiting.cluster.put(manifests.node(f"n{number}", C910, 16))
+        waiting.cluster.add({C910: 2}, on=[f"n{number}"])
+    waiting.cluster.put(manifests.node("other", B3, 1))
+    waiting.cluster.add({B3: 1})
+    for number in range(5):
+        waiting.wait(f"w{number}", since=NOW + number)
+    waiting.wait("card", {B3: 1}, since=NOW + 5)
+    assert waiting.kept(605).keys() == {f"w{number}" for number in range(turns)} | (
+        {"card"} if turns < 4 else set()
+    )
 
 
 def test_kept_room_gives_way_only_to_a_higher_priority():

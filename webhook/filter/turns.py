@@ -1,5 +1,6 @@
 """Keeps room for the requests that have waited longest, so that smaller ones cannot pass them for ever."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -18,6 +19,7 @@ from webhook.model.device import NodeState
 from webhook.model.group import Group
 
 MOST_TURNS = 4
+_NODES_A_TURN = 16  # With more turns than that, idle devices make everyone wait longer.
 _MOST_NEW_TRIES = 8  # In one review.
 _MOST_NODES_TRIED = 32
 _HOPELESS_SECONDS = 10
@@ -56,8 +58,10 @@ class Turns:
         self._open = {node: until for node, until in self._open.items() if until > now}
         earlier, self.held = self.held, {}
         news: list[News] = []
-        tries = 0
+        tries, spent = 0, set[str]()
         for key, pod in self._longest_waiting(now):
+            if spent and spent & self._chips_wanted(key, pod):
+                continue
             turn = earlier.pop(key, None)
             if turn is None and (key in self._resting or tries == _MOST_NEW_TRIES):
                 continue
@@ -65,7 +69,24 @@ class Turns:
             news += self._review_one(key, pod, turn, now)
             if len(self.held) == MOST_TURNS:
                 break
+            if key in self.held:
+                spent = self._chips_with_enough_turns()
         return news + [self._end(turn, "ended") for turn in earlier.values()]
+
+    def _chips_wanted(self, key: str, pod: Applicant) -> set[str]:
+        gang = self._ledger.gangs.get(key)
+        return {
+            wanted.chip.name for each in (gang.waiting if gang else [pod]) for wanted in each.demand.chips
+        }
+
+    def _chips_with_enough_turns(self) -> set[str]:
+        turns = Counter(
+            chip
+            for turn in self.held.values()
+            for chip in {use.chip for seat in turn.seats for use in seat.holding.uses}
+        )
+        nodes = Counter(chip for node in self._ledger.nodes.values() for chip in node.inventories)
+        return {chip for chip, count in turns.items() if count * _NODES_A_TURN >= nodes[chip]}
 
     def _longest_waiting(self, now: float) -> Iterator[tuple[str, Applicant]]:
         settings, seen = self._ledger.settings, set()
