@@ -47,11 +47,11 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of binds fail. See the pods' BindingFailed events."
       - alert: NpugateDeviceOverbooked
-        expr: max by (node, device_uuid) (hami_node_gpu_memory_allocated_ratio) > 1
+        expr: max by (node, chip) (npugate_node_overbooked_devices) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.device_uuid }} on {{ $labels.node }} is booked past its memory. Run npugate audit."
+          summary: "A device on {{ $labels.node }} is booked past its memory. Run npugate audit."
       - alert: NpugateUnreadableAnnotation
         expr: max by (node, chip) (npugate_node_unreadable) == 1
         for: 5m

@@ -8,10 +8,7 @@ groups:
         expr: |
           sum by (namespace, chip) (
             label_replace(
-              label_replace(
-                max by (namespace_name, device_type, container_pod_uuid, container_name, device_uuid)
-                  (hami_container_vcore_allocated),
-                "namespace", "$1", "namespace_name", "(.*)"),
+              max by (namespace, node, device_type) (npugate_namespace_cores),
               "chip", "$1", "device_type", "(.*)")
           ) / 100
       - record: namespace_chip:npugate_device_hours:1h

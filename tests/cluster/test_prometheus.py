@@ -79,6 +79,13 @@ def wait_for_totals(prometheus):
         "sum(hami_gpu_memory_allocated_bytes) / 2^36": [4],
         "sum(hami_container_vcore_allocated)": [280],
         "sum(hami_gpu_core_allocated_ratio)": [280],
+        "sum(npugate_node_booked_memory_bytes) / 2^36": [4],
+        "sum(npugate_namespace_memory_bytes) / 2^36": [4],
+        "sum(npugate_node_booked_cores)": [280],
+        "sum(npugate_namespace_cores)": [280],
+        "sum(npugate_node_cores) / sum(hami_gpu_core_limit_ratio)": [1],
+        "sum(npugate_node_memory_bytes) / sum(hami_gpu_memory_limit_bytes)": [1],
+        "sum(npugate_node_devices) / count(hami_gpu_shared_count)": [1],
         "sum(vGPUCoreAllocated)": [62],
     }
     wait_for(
@@ -113,6 +120,22 @@ def test_every_metric_in_an_alert_exists(prometheus, busy_site):
     busy_site.set_lock(busy_site.node(B3, 1), "held")
     for name in {name for alert in ALERTS for name in re.findall(r"\b(?:npugate|hami)_\w+", alert["expr"])}:
         wait_for(lambda name=name: query(prometheus, f"last_over_time({name}[5m])"), name)
+
+
+def test_a_compact_scrape_has_all_that_the_dashboard_and_the_rules_use(release, replicas):
+    def names(text):
+        return set(re.findall(r"(?<!:)\b(?:npugate|hami)_\w+", text))
+
+    def scraped(replica):
+        text = replica.status.request("GET", "/metrics").text
+        return "npugate_reporting 1.0" in text and names(text)
+
+    compact = release.start_extender("--compact-metrics", "--metrics-lease=")
+    kept = wait_for(lambda: scraped(compact), "the compact scrape")
+    compact.stop()
+    left_out = next(filter(None, map(scraped, replicas))) - kept
+    assert {"hami_gpu_shared_count", "hami_container_vcore_allocated"} <= left_out
+    assert not left_out & names("".join(path.read_text() for path in MONITORING.iterdir()))
 
 
 def test_two_replicas_count_once_and_the_second_takes_over(prometheus, replicas):

@@ -10,9 +10,9 @@ import yaml
 from tests.sandbox.release import NPUGATE, ROOT
 
 
-def held(namespace, chip, device, values, instance="a"):
-    labels = f'namespace_name="{namespace}",device_type="{chip}",device_uuid="{device}",instance="{instance}"'
-    return {"series": f"hami_container_vcore_allocated{{{labels}}}", "values": values}
+def held(namespace, chip, node, values, instance="a"):
+    labels = f'namespace="{namespace}",device_type="{chip}",node="{node}",instance="{instance}"'
+    return {"series": f"npugate_namespace_cores{{{labels}}}", "values": values}
 
 
 def test_device_hours_count_a_slice_by_its_share_and_a_handover_once(tmp_path):

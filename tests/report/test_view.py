@@ -15,10 +15,10 @@ HOSTILE = 'a"} 1\nfake_metric 9\\\x1b[2J\x9b\u202e'
 
 def samples(cluster, name="n"):
     ledger = cluster.ledger
-    series = node_series(ledger.bound_state(name), ledger.settings.catalogue, True) | quota_series(
-        ledger, True
+    series = node_series(ledger.bound_state(name), ledger.settings.catalogue, "legacy") | quota_series(
+        ledger, "legacy"
     )
-    text = "".join(heading + series.get(family, "") for family, heading in families(True).items())
+    text = "".join(heading + series.get(family, "") for family, heading in families("legacy").items())
     assert text.replace("\n", "").isprintable()
     return {family.name: family.samples for family in text_string_to_metric_families(text)}
 
@@ -45,6 +45,9 @@ def test_half_an_amd_card_reads_50_and_32_in_legacy():
     assert found["hami_vgpu_core_allocated_ratio"][0][1:3] == (container | {"zone": "vGPU"}, 50)
     assert found["hami_container_vcore_allocated"][0].labels["container_pod_uuid"] == "c1:uid-p"
     assert {name: each[0].value for name, each in found.items() if "core" in name.lower()} == {
+        "npugate_namespace_cores": 50,
+        "npugate_node_booked_cores": 50,
+        "npugate_node_cores": 100,
         "hami_gpu_core_limit_ratio": 100,
         "hami_gpu_core_allocated_ratio": 50,
         "hami_vgpu_core_allocated_ratio": 50,
@@ -154,7 +157,7 @@ def test_hostile_text_breaks_no_metric_line_and_no_terminal(tmp_path, capsys):
     cluster.bind(cluster.pod({B3: 1}, name=f"b{HOSTILE}"), HOSTILE, {rows_key(B3): HOSTILE})
     cluster.put(cluster.pod({"amd.com/gpu": 1}, name="waiting", nodeSelector={HOSTILE: HOSTILE}))
     cluster.put(cluster.pod({"amd.com/gpu": 1}, name="blocked"))
-    assert samples(cluster).keys() == families(True).keys()
+    assert samples(cluster).keys() == families("legacy").keys()
     assert values(cluster, "hami_container_vgpu_allocated") == [1]
     snapshot = cluster.save(tmp_path / "cluster.json")
     for words in (

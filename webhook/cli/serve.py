@@ -35,7 +35,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--client-ca", metavar="F", help="require client certificates; needed off loopback"
     )
     add_lock_timeout_flag(scheduler)
-    scheduler.add_argument("--legacy-metrics", action="store_true", help="export HAMi's old metric names too")
+    details = scheduler.add_mutually_exclusive_group()
+    for detail, effect in (
+        ("legacy", "export HAMi's old metric names too"),
+        ("compact", "export no series for single devices or containers"),
+    ):
+        details.add_argument(
+            f"--{detail}-metrics", dest="metrics_detail", action="store_const", const=detail, help=effect
+        )
+    scheduler.set_defaults(metrics_detail="full")
     scheduler.add_argument(
         "--metrics-lease", metavar="NAME", help="only this Lease's holder exports allocations"
     )

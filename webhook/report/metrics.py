@@ -4,19 +4,22 @@ Written directly: at thousands of nodes, building prometheus-client's samples wo
 """
 
 from collections import defaultdict
+from typing import Literal
 
 from webhook.model.catalogue import MIB, Catalogue
 from webhook.model.device import NodeState, failed_under
 from webhook.model.holding import quota_charges
 from webhook.model.text import printable
-from webhook.report.view import ContainerView, NodeView, container_views, node_view
+from webhook.report.view import ContainerView, GrantView, NodeView, container_views, node_view
 from webhook.state.ledger import Ledger
 from webhook.state.totals import Totals
 from webhook.wire.inventory import has_doubtful_pairs
 
 Lines = defaultdict[str, list[str]]  # By metric name.
+# Compact has no series for single devices or containers. Legacy has them under HAMi's old names too.
+Detail = Literal["compact", "full", "legacy"]
 
-_HELP = {
+_OF_DEVICES = {
     "hami_gpu_memory_limit_bytes": "A device's memory",
     "hami_gpu_memory_allocated_bytes": "Memory booked on a device",
     "hami_gpu_core_limit_ratio": "A device's core budget, in percent",
@@ -29,8 +32,18 @@ _HELP = {
     "hami_container_vgpu_allocated": "1 for each device that a container holds",
     "hami_container_vmemory_allocated": "Memory that a container holds on a device, in MiB",
     "hami_container_vcore_allocated": "Core share that a container holds on a device, in percent",
+}
+_OF_NODES_AND_NAMESPACES = {
     "hami_resource_quota_used": "What a namespace has booked of a resource",
     "hami_resource_quota_limit": "A namespace's quota for a resource",
+    "npugate_namespace_memory_bytes": "Memory that a namespace's containers hold on a node",
+    "npugate_namespace_cores": "Core share that a namespace's containers hold on a node, in percent",
+    "npugate_node_devices": "Devices that their plugin lists",
+    "npugate_node_memory_bytes": "The memory of a node's devices",
+    "npugate_node_booked_memory_bytes": "Memory booked on a node's devices",
+    "npugate_node_cores": "The core budgets of a node's devices, in percent of one device",
+    "npugate_node_booked_cores": "Core share booked on a node's devices, in percent of one device",
+    "npugate_node_overbooked_devices": "Devices that are booked past their memory",
     "npugate_node_free_modules": "Modules with both dies healthy and idle",
     "npugate_node_stranded_dies": "Idle dies that no pod can get, for want of their partner",
     "npugate_node_unhealthy_devices": "Devices that their plugin reports as unhealthy",
@@ -54,13 +67,14 @@ _LEGACY = (
 _ZONE = 'zone="vGPU"'
 
 
-def families(legacy: bool) -> dict[str, str]:
+def families(detail: Detail) -> dict[str, str]:
     """Each metric's name, with the comment lines that open it."""
-    meanings = _HELP | dict.fromkeys(_LEGACY if legacy else (), "HAMi's old name, with raw values")
+    meanings = ({} if detail == "compact" else _OF_DEVICES) | _OF_NODES_AND_NAMESPACES
+    meanings |= dict.fromkeys(_LEGACY if detail == "legacy" else (), "HAMi's old name, with raw values")
     return {name: f"# HELP {name} {meaning}\n# TYPE {name} gauge\n" for name, meaning in meanings.items()}
 
 
-def node_series(state: NodeState, catalogue: Catalogue, legacy: bool) -> dict[str, str]:
+def node_series(state: NodeState, catalogue: Catalogue, detail: Detail) -> dict[str, str]:
     lines: Lines = defaultdict(list)
     view, containers = node_view(state), container_views(state)
     _add_chips(lines, view, containers)
@@ -73,13 +87,15 @@ def node_series(state: NodeState, catalogue: Catalogue, legacy: bool) -> dict[st
     for pod, ids in failed_under(state):
         labels = f"{{node={_quoted(view.name)},namespace={_quoted(pod.namespace)},pod={_quoted(pod.name)}}}"
         lines["npugate_pod_failed_devices"].append(f"{labels} {len(ids)}")
-    _add_devices(lines, view, legacy)
-    for container in containers:
-        _add_container(lines, container, catalogue, legacy)
+    _add_namespaces(lines, view.name, containers)
+    if detail != "compact":
+        _add_devices(lines, view, detail == "legacy")
+        for container in containers:
+            _add_container(lines, container, catalogue, detail == "legacy")
     return _joined(lines)
 
 
-def quota_series(ledger: Ledger, legacy: bool) -> dict[str, str]:
+def quota_series(ledger: Ledger, detail: Detail) -> dict[str, str]:
     lines: Lines = defaultdict(list)
     booked = Totals[str]()
     for booking in ledger.bookings.active.values():
@@ -103,7 +119,7 @@ def quota_series(ledger: Ledger, legacy: bool) -> dict[str, str]:
             if resource in limits:
                 limit = f"{{namespace={space},quota_name={name},{_ZONE}}} {limits[resource]}"
                 lines["hami_resource_quota_limit"].append(limit)
-            if legacy:
+            if detail == "legacy":
                 lines["QuotaUsed"].append(f"{{quotanamespace={space},quotaName={name},{rest}")
     return _joined(lines)
 
@@ -111,18 +127,41 @@ def quota_series(ledger: Ledger, legacy: bool) -> dict[str, str]:
 def _add_chips(lines: Lines, view: NodeView, containers: list[ContainerView]) -> None:
     node = _quoted(view.name)
     for chip in view.chips:
+        devices = [device for device in view.devices if device.chip == chip.chip]
         figures = {
+            "npugate_node_devices": len(devices),
+            "npugate_node_memory_bytes": MIB * sum(device.memory for device in devices),
+            "npugate_node_booked_memory_bytes": MIB * sum(device.allocated_mem for device in devices),
+            "npugate_node_cores": sum(device.core_limit or 0 for device in devices),
+            "npugate_node_booked_cores": sum(device.allocated_cores or 0 for device in devices),
+            "npugate_node_overbooked_devices": sum(
+                device.allocated_mem > device.memory for device in devices
+            ),
             "npugate_node_free_modules": chip.free_modules,
             "npugate_node_stranded_dies": chip.stranded_dies,
             "npugate_node_unhealthy_devices": chip.unhealthy_devices,
             "npugate_node_unreadable": int(chip.fault is not None),
         }
+        labels = f"{{node={node},chip={_quoted(chip.chip)}}}"
         for name, value in figures.items():
             if value is not None:
-                lines[name].append(f"{{node={node},chip={_quoted(chip.chip)}}} {value}")
+                lines[name].append(f"{labels} {value}")
     unknown = sum(grant.allocated_cores is None for container in containers for grant in container.devices)
     if view.chips or unknown:
         lines["npugate_node_unknown_grants"].append(f"{{node={node}}} {unknown}")
+
+
+def _add_namespaces(lines: Lines, node: str, containers: list[ContainerView]) -> None:
+    held: defaultdict[tuple[str, str], list[GrantView]] = defaultdict(list)
+    for container in containers:
+        for grant in container.devices:
+            held[container.namespace, grant.type].append(grant)
+    for (namespace, kind), grants in held.items():
+        labels = f"{{node={_quoted(node)},namespace={_quoted(namespace)},device_type={_quoted(kind)}}}"
+        memory = MIB * sum(grant.allocated_mem for grant in grants)
+        cores = sum(grant.allocated_cores or 0 for grant in grants)
+        lines["npugate_namespace_memory_bytes"].append(f"{labels} {memory}")
+        lines["npugate_namespace_cores"].append(f"{labels} {cores}")
 
 
 def _add_devices(lines: Lines, view: NodeView, legacy: bool) -> None:

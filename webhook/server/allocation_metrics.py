@@ -1,39 +1,41 @@
 """Streams the allocation series, rendering again only the nodes that changed."""
 
+import asyncio
 import zlib
 from collections.abc import AsyncIterator
 
-from webhook.report.metrics import families, node_series, quota_series
+from webhook.report.metrics import Detail, families, node_series, quota_series
 from webhook.server.pacing import Pace
 from webhook.state.ledger import Ledger
 
+_REFRESH_SECONDS = 60
 _CHUNK = 16 * 2**10
 # A small window and table: setting up zlib's default ones takes longer than compressing a node's lines.
 _WINDOW_BITS, _MEMORY_LEVEL = -11, 3
 
 
 class AllocationMetrics:
-    def __init__(self, ledger: Ledger, legacy: bool) -> None:
+    def __init__(self, ledger: Ledger, detail: Detail) -> None:
+        self.is_prepared = False
         self._ledger = ledger
-        self._legacy = legacy
-        self._families = families(legacy)
+        self._detail = detail
+        self._families = families(detail)
         # Each node's version, and its lines for each family. Compressed, they take a tenth of the memory.
         self._rendered: dict[str, tuple[int, tuple[bytes, ...]]] = {}
 
+    async def keep_prepared(self) -> None:
+        """Rendering every node takes longer than a scrape should, on a standby that takes over too."""
+        while True:
+            await self._refresh(Pace())
+            self.is_prepared = True
+            await asyncio.sleep(_REFRESH_SECONDS)
+
     async def stream(self) -> AsyncIterator[bytes]:
-        pace, ledger = Pace(), self._ledger
-        rendered = {}
-        for node in ledger.occupied_nodes():
-            known = self._rendered.get(node)
-            if known is None or known[0] != ledger.changes.version_of(node):
-                known = self._rendered[node] = (ledger.changes.version_of(node), self._render(node))
-            rendered[node] = known
-            await pace.give_way()
-        self._rendered = dict(rendered)
-        quotas = quota_series(ledger, self._legacy)
+        pace = Pace()
+        rendered, quotas = await self._refresh(pace), quota_series(self._ledger, self._detail)
         for place, (name, heading) in enumerate(self._families.items()):
             chunk = bytearray((heading + quotas.get(name, "")).encode())
-            for _, packed in rendered.values():
+            for packed in rendered:
                 if packed[place]:
                     chunk += zlib.decompress(packed[place], _WINDOW_BITS, 4096)
                 if len(chunk) >= _CHUNK:
@@ -43,8 +45,19 @@ class AllocationMetrics:
             yield bytes(chunk)
             await pace.give_way()
 
+    async def _refresh(self, pace: Pace) -> list[tuple[bytes, ...]]:
+        changes, rendered = self._ledger.changes, {}
+        for node in self._ledger.occupied_nodes():
+            known = self._rendered.get(node)
+            if known is None or known[0] != changes.version_of(node):
+                known = self._rendered[node] = (changes.version_of(node), self._render(node))
+            rendered[node] = known
+            await pace.give_way()
+        self._rendered = rendered
+        return [packed for _, packed in rendered.values()]
+
     def _render(self, node: str) -> tuple[bytes, ...]:
-        series = node_series(self._ledger.bound_state(node), self._ledger.settings.catalogue, self._legacy)
+        series = node_series(self._ledger.bound_state(node), self._ledger.settings.catalogue, self._detail)
         return tuple(_compressed(series[name]) if name in series else b"" for name in self._families)
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from webhook.kube.lease import ReportingLease
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
+from webhook.report.metrics import Detail
 from webhook.scheduler.verbs import Scheduler
 from webhook.server.allocation_metrics import AllocationMetrics
 from webhook.server.collectors import SchedulerCollector, WatchCollector
@@ -23,7 +24,7 @@ from webhook.server.transport import Listener
 class SchedulerOptions(Struct):
     node_lock_timeout: float
     client_ca: str | None
-    legacy_metrics: bool
+    metrics_detail: Detail
     metrics_lease: str | None
     plugin_config: str | None
 
@@ -43,17 +44,20 @@ async def serve_scheduler(options: RoleOptions, own: SchedulerOptions) -> None:
     if api is None:
         raise InputError("the scheduler role needs a cluster; add --in-cluster or --kubeconfig")
     scheduler = Scheduler(api, role.settings, own.node_lock_timeout, time.time)
-    allocations = AllocationMetrics(scheduler.ledger, own.legacy_metrics)
+    allocations = AllocationMetrics(scheduler.ledger, own.metrics_detail)
     lease = ReportingLease(api, role.settings.namespace, own.metrics_lease) if own.metrics_lease else None
 
     async def start(settings: Settings) -> None:
         nonlocal scheduler, allocations
         scheduler = Scheduler(api, settings, own.node_lock_timeout, time.time)
-        allocations = AllocationMetrics(scheduler.ledger, own.legacy_metrics)
-        await scheduler.run()
+        allocations = AllocationMetrics(scheduler.ledger, own.metrics_detail)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(scheduler.run())
+            await scheduler.mirror.until(lambda: scheduler.mirror.unsynced is None)
+            await allocations.keep_prepared()
 
     async def hold_lease(lease: ReportingLease) -> None:
-        while scheduler.mirror.unsynced:  # noqa: ASYNC110  (the mirror may be replaced meanwhile)
+        while not allocations.is_prepared:  # noqa: ASYNC110  (they may be replaced meanwhile)
             await asyncio.sleep(0.1)
         await lease.run()
 
