@@ -247,6 +247,9 @@ data:
     kind: KubeSchedulerConfiguration
     # By default a large cluster is only sampled, and the sample may miss the one node that has the devices.
     percentageOfNodesToScore: 100
+    # Pods that back off are tried only while no new pod waits. Before 1.34 these lines delay them: remove both there.
+    podInitialBackoffSeconds: 1
+    podMaxBackoffSeconds: 60
     clientConnection:
       qps: 500
       burst: 1000
@@ -601,7 +604,7 @@ spec:
         # These pods must start while no webhook answers.
         hami.io/webhook: ignore
       annotations:
-        npugate.io/config-checksum: de8dfaff08df7d059776fb7de4b1fba2f4af6d8673dde69de6c71dcd8c7700a2
+        npugate.io/config-checksum: 252a2099cd6aa2aeaaeb300a1cd0f102be39a2e5bdd5e5aed6f8e8663aeb8b1e
     spec:
       serviceAccountName: npugate-scheduler
       enableServiceLinks: false

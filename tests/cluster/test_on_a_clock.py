@@ -223,6 +223,37 @@ class TestQueue:
         assert scene.woken() == set(map(uid, pods[2:]))
         assert scene.woken() == set(map(uid, pods[:2]))
 
+    @pytest.mark.parametrize("size", [1, 2], ids=["a pod", "a gang"])
+    def test_freed_room_goes_by_priority_whoever_is_tried_first(self, rig, scene, size):
+        node = scene.npus(2)
+        occupants = [scene.occupant(node, index) for index in range(2)]
+        gang = {"annotations": membership("g", 2, 0)} if size == 2 else {"container": {B3: 2}}
+        low, middle = scene.refused(node), scene.refused(node, priority=2)
+        high = [scene.refused(node, priority=5, **gang) for _ in range(size)]
+        for occupant in occupants:
+            scene.end(occupant)
+        answers = rig.call(lambda: [rig.filter(pod, node) for pod in (low, middle, *high)])
+        assert answers == [[], [], *[[node]] * size]
+
+    def test_a_plan_waits_longer_for_a_member_that_is_behind_a_backlog(self, rig, scene):
+        node, launches = scene.npus(2), rig.scheduler.gangs.launches
+        first, _ = [scene.waiter(annotations=membership("g", 2, rank)) for rank in range(2)]
+        assert rig.call(lambda: rig.filter(first, node))
+        rig.ledger.waiting |= dict.fromkeys(map(str, range(1000)), rig.ledger.waiting[uid(first)])
+        for seconds, stands in (30, True), (10, False):
+            rig.move(seconds)
+            launches.sweep()
+            assert bool(launches.of_pod) == stands
+
+    def test_a_pod_that_does_not_come_for_its_room_has_it_kept_only_once(self, rig, scene):
+        node = scene.npus(1)
+        occupant = scene.occupant(node)
+        low, _ = scene.refused(node), scene.refused(node, priority=5)
+        scene.end(occupant)
+        assert not rig.filter(low, node)
+        rig.move(61)
+        assert rig.filter(low, node)
+
     def test_a_raised_quota_wakes_though_no_node_changed(self, rig, scene):
         node, memory = scene.npus(1), f"huawei.com/{B3}-memory"
 

@@ -148,6 +148,15 @@ def test_kube_scheduler_sees_every_node_and_calls_its_own_sidecar():
     assert f"--listen={address}" in container(objects, "npugate-scheduler", "extender")["args"]
 
 
+@pytest.mark.parametrize(
+    ("cluster", "tag", "longest"),
+    [("1.34.3", "", 60), ("1.33.4", "", None), ("1.34.3", "v1.33.4", None), ("1.34.3", "mine", None)],
+)
+def test_the_back_off_is_long_only_where_an_idle_kube_scheduler_cuts_it_short(cluster, tag, longest):
+    values = {"scheduler": {"kubeScheduler": {"image": {"tag": tag}}}}
+    assert scheduler_config(render(values, version=cluster)).get("podMaxBackoffSeconds") == longest
+
+
 def test_a_new_catalogue_restarts_kube_scheduler():
     before, after = (render(values)["Deployment", "npugate-scheduler"] for values in ({}, AMD))
     assert before["spec"]["template"] != after["spec"]["template"]
@@ -266,6 +275,7 @@ def test_workload_groups_narrow_or_remove_the_workload_webhook():
             "cannot look up the ConfigMap kube-system/x",
         ),
         ({"deviceConfig": {"existingConfigMap": {"name": "x"}, "text": NEW_LAYOUT}}, "both set"),
+        ({"scheduler": {"legacyMetrics": True, "compactMetrics": True}}, "set only one"),
     ],
 )
 def test_bad_values_are_refused_with_their_cause(values, cause):

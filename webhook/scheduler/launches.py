@@ -21,8 +21,10 @@ from webhook.scheduler.records import swap_record
 from webhook.wire.extender import BindRequest
 from webhook.wire.keys import PLAN
 
-# A plan is given up when no member has come for this long. kube-scheduler backs off for up to 10 s.
+# A plan is given up when no member has come for this long. One may back off for 10 s, or come
+# after all the other waiting pods.
 _GATHERING_SECONDS = 15
+_SECONDS_A_WAITING_POD = 0.02
 _LONGEST_REST_SECONDS = 300
 _SWEEP_SECONDS = 0.2
 _MOST_REWRITES = 3
@@ -47,6 +49,10 @@ class Launches:
         # By gang: how many plans in a row kube-scheduler would not take, until when it rests, and why.
         self.setbacks: dict[str, tuple[int, float, str]] = {}
 
+    @property
+    def _patience(self) -> float:
+        return _GATHERING_SECONDS + _SECONDS_A_WAITING_POD * len(self._ledger.waiting)
+
     def start(self, group: Group, seats: list[Seat]) -> Launch:
         pods = {pod.uid: pod for pod in group.present}
         earlier = {uid: self._ledger.bookings.get(uid, PLAN) for uid in pods}
@@ -60,7 +66,7 @@ class Launches:
         ledger = self._ledger
         taken = frozenset(seat.holding.node for seat in seats)
         ledger.gangs.free_seats(group.gang, max(len(ledger.gangs.seats(group.gang)) - len(seats), 0), taken)
-        until = int(self._mirror.now() + max(ledger.settings.gang_timeout, 2 * _GATHERING_SECONDS))
+        until = int(self._mirror.now() + max(ledger.settings.gang_timeout, 2 * self._patience))
         for member, seat in zip(group.members, seats, strict=True):
             if member.absent:
                 ledger.bookings.drop(seat.holding.uid)
@@ -136,7 +142,7 @@ class Launches:
                 continue
             if gone := [pod.name for uid, pod in launch.pods.items() if uid not in ledger.waiting]:
                 self.give_up(launch, f"{gone[0]} no longer waits")
-            elif self._mirror.now() > launch.heard + _GATHERING_SECONDS:
+            elif self._mirror.now() > launch.heard + self._patience:
                 late = next(pod.name for uid, pod in launch.pods.items() if uid not in launch.arrived)
                 self.give_up(
                     launch, f"kube-scheduler found no node for {late} beside the others", setback=True

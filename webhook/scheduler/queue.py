@@ -1,16 +1,17 @@
 """The pods that were refused, which are woken when room appears.
 
 kube-scheduler retries as soon as it sees a deletion, often before our own watch has. Nothing would
-then make it try again for minutes.
+then make it try again for minutes. And it retries in the order of back-off, whatever the priority.
 """
 
 import asyncio
 import logging
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 from weakref import WeakValueDictionary
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from webhook.filter.assign import Effort
 from webhook.filter.group import place_group
@@ -19,6 +20,7 @@ from webhook.filter.simulation import Simulation
 from webhook.kube.api import ApiError
 from webhook.kube.mirror import Mirror
 from webhook.kube.pods import touch_pod
+from webhook.model.booking import Booking
 from webhook.model.demand import Applicant
 from webhook.model.gang import Gang
 from webhook.model.group import Group, alone
@@ -29,6 +31,7 @@ _SWEEP_SECONDS = 0.1
 _WAKES_PER_SWEEP = 16
 _PODS_BETWEEN_PAUSES = 100
 _RETRY_SECONDS = 1
+_KEPT_SECONDS = 60  # The longest back-off, as the chart sets it.
 _OWN_RETRY_SECONDS = 3  # The time that kube-scheduler gets to try a new node by itself.
 
 log = logging.getLogger(__name__)
@@ -43,7 +46,20 @@ class Refused(Struct):
     by_quota: bool = False
     wake_at: float = math.inf  # Whether or not room has appeared.
     woken: bool = False  # Since it was last refused.
+    had_room: bool = False  # Likewise. If it did not come for that, it may never.
     lacked_members: bool = False
+
+    @property
+    def order(self) -> tuple[int, float]:
+        return -self.applicant.priority, self.applicant.created
+
+
+class _Look(Struct):
+    """One look through the queue, in its order."""
+
+    effort: Effort = field(default_factory=Effort)
+    judged: set[str] = set()  # Members of the gangs that it has passed.
+    no_room: dict[object, int] = {}  # The ledger's version when such a pod did not fit.
 
 
 class Queue:
@@ -52,6 +68,7 @@ class Queue:
         self._mirror, self._ledger = mirror, mirror.ledger
         self.refused: dict[str, Refused] = {}
         self._offers: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
+        self._kept_above = 0, 0  # At which gain, and above which priority, room was last kept.
 
     def add(self, entry: Refused) -> bool:
         """True if the reason is news."""
@@ -67,6 +84,34 @@ class Queue:
             if entry := self.refused.get(uid):
                 entry.wake_at = 0
 
+    def keep_room_above(self, priority: int) -> None:
+        """Room that has appeared goes to the waiting pods of higher priority, before this one can take it."""
+        ledger, look = self._ledger, _Look()
+        gain = ledger.changes.last_gain
+        if self._kept_above[0] == gain and self._kept_above[1] <= priority:
+            return
+        self._kept_above = gain, priority
+        above = [each for each in self.refused.values() if each.applicant.priority > priority]
+        for entry in sorted(above, key=attrgetter("order")):
+            pod = entry.applicant
+            is_due = entry.version < gain and not entry.had_room and pod.uid not in ledger.bookings.active
+            if is_due and pod.uid in ledger.waiting and self._fits_now(entry, look):
+                self._keep_room(entry)
+
+    def _keep_room(self, entry: Refused) -> None:
+        gang, pod = self._gangs.gang_of(entry.applicant), entry.applicant
+        group = self._gangs.group_of(gang, pod) if gang else alone(pod, entry.offered)
+        entry.wake_at = 0
+        if not isinstance(group, Group):
+            return
+        until = int(self._mirror.now() + _KEPT_SECONDS)
+        for seat in place_group(self._mirror.simulation().as_seen_by(group), group):
+            if member := self.refused.get(seat.holding.uid):
+                member.had_room = True
+                self._ledger.bookings.put(
+                    seat.holding.uid, Booking(seat.holding, "turn", until, since=group.since)
+                )
+
     async def run(self) -> None:
         await self._mirror.until(lambda: self._mirror.unsynced is None)
         # An earlier process may have refused these, for a booking that died with that process.
@@ -79,7 +124,7 @@ class Queue:
             await self.sweep()
 
     async def sweep(self) -> None:
-        ledger, effort = self._ledger, Effort()
+        ledger, look = self._ledger, _Look()
         for uid in self.refused.keys() - ledger.waiting.keys():
             if self.refused[uid].pod_version <= self._mirror.pods_version:
                 del self.refused[uid]
@@ -90,19 +135,16 @@ class Queue:
             for each in self.refused.values()
             if not each.woken and (each.wake_at <= now or each.version < gain)
         ]
-        due.sort(key=lambda each: (-each.applicant.priority, each.applicant.created))
+        due.sort(key=attrgetter("order"))
         waking = [entry for entry in due if entry.wake_at <= now]
         most = len(waking) + _WAKES_PER_SWEEP
-        judged: set[str] = set()
         for number, entry in enumerate((each for each in due if each.wake_at > now), 1):
-            gang = self._gangs.gang_of(entry.applicant)
-            if self._gang_has_room(gang, entry, judged) if gang else self._has_room(entry, effort):
+            judged = len(look.judged)
+            if self._fits_now(entry, look):
                 waking.append(entry)
                 if len(waking) == most:
                     break
-            else:
-                entry.version = ledger.changes.version
-            if (gang and entry.applicant in gang.waiting[:1]) or number % _PODS_BETWEEN_PAUSES == 0:
+            if len(look.judged) > judged or number % _PODS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         await asyncio.gather(*map(self._wake, waking))
 
@@ -121,6 +163,21 @@ class Queue:
                 group = alone(pod, unoffered)
                 if not pod.host.is_gated and place_group(self._mirror.simulation().as_seen_by(group), group):
                     self.refused.setdefault(uid, Refused(pod, 0, frozenset(), 0, "")).wake_at = 0
+
+    def _fits_now(self, entry: Refused, look: _Look) -> bool:
+        """If not, the pod is left alone until more room appears."""
+        pod, version = entry.applicant, self._ledger.changes.version
+        if gang := self._gangs.gang_of(pod):
+            if self._gang_has_room(gang, entry, look.judged):
+                return True
+            entry.version = version
+            return False
+        # A backlog is mostly of like pods, and room that is not there for one is not for a younger one.
+        kind = pod.demand, pod.host, pod.namespace, pod.traits, entry.offered, entry.version, entry.by_quota
+        if kind not in look.no_room and self._has_room(entry, look.effort):
+            return True
+        entry.version = look.no_room.setdefault(kind, version)
+        return False
 
     def _gang_has_room(self, gang: Gang, entry: Refused, judged: set[str]) -> bool:
         """One member is woken, and its filter call plans for the others."""

@@ -90,6 +90,7 @@ class Scheduler:
             # kube-scheduler gave up on a Binding that landed, and has not seen it yet.
             return Decision([bound.node] if bound.node in offer.names else [])
         self.timekeeper.before_filter()
+        self.queue.keep_room_above(applicant.priority)
         if applicant.gang:
             self.mirror.adopt(offer.pod)
         if (

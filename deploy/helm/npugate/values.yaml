@@ -56,6 +56,8 @@ scheduler:
   devicePolicy: spread
   nodeLockTimeout: 5m
   legacyMetrics: false
+  # Leaves out the series for single devices and containers. The shipped dashboard and alerts need none of them.
+  compactMetrics: false
   # The API server's priority level for the scheduler's calls, which is kube-scheduler's. Empty adds no FlowSchema.
   priorityLevel: workload-high
   resources:
@@ -69,6 +71,8 @@ scheduler:
     # kube-scheduler's default client rate would cap it at 50 pods a second.
     qps: 500
     burst: 1000
+    # How long a failed bind waits for its next try. From 1.34, up to 60 lets new pods pass a burst of waiting ones.
+    initialBackoffSeconds: 1
     resources:
       requests: {cpu: 100m, memory: 256Mi}
   nodeSelector: {}

@@ -108,11 +108,21 @@
 {{- toYaml (dict "resources" $resources "aliases" (keys (.Values.policy.aliases | default dict) | sortAlpha) "chips" $chips "overwriteEnv" $overwriteEnv) }}
 {{- end }}
 
+{{/* Vendors add a suffix to the version, as in v1.33.4-eks-1a2b3c, that the stock image lacks. */}}
+{{- define "npugate.kubeSchedulerTag" -}}
+{{- .Values.scheduler.kubeScheduler.image.tag | default (regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version) }}
+{{- end }}
+
 {{- define "npugate.kubeSchedulerConfig" -}}
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 # By default a large cluster is only sampled, and the sample may miss the one node that has the devices.
 percentageOfNodesToScore: 100
+{{- if semverCompare ">=1.34" (include "npugate.kubeSchedulerTag" . | regexFind "^v?1[.][0-9]+" | default "1.0") }}
+# Pods that back off are tried only while no new pod waits. Before 1.34 these lines delay them: remove both there.
+podInitialBackoffSeconds: {{ int (.Values.scheduler.kubeScheduler.initialBackoffSeconds | default 1) }}
+podMaxBackoffSeconds: 60
+{{- end }}
 clientConnection:
   qps: {{ int .Values.scheduler.kubeScheduler.qps }}
   burst: {{ int .Values.scheduler.kubeScheduler.burst }}

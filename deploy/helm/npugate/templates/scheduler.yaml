@@ -1,8 +1,6 @@
 {{- if .Values.scheduler.enabled }}
 {{- $config := include "npugate.kubeSchedulerConfig" . }}
-{{- $image := .Values.scheduler.kubeScheduler.image }}
-{{- /* Vendors add a suffix to the version, as in v1.33.4-eks-1a2b3c, that the stock image lacks. */}}
-{{- $tag := $image.tag | default (regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version) -}}
+{{- $image := .Values.scheduler.kubeScheduler.image -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -21,7 +19,7 @@ spec:
       terminationGracePeriodSeconds: 40
       containers:
         - name: kube-scheduler
-          image: {{ printf "%s:%s" $image.repository $tag | quote }}
+          image: {{ printf "%s:%s" $image.repository (include "npugate.kubeSchedulerTag" .) | quote }}
           command: [kube-scheduler]
           args:
             - --config=/etc/kube-scheduler/config.yaml
@@ -44,7 +42,11 @@ spec:
             - --node-lock-timeout={{ .Values.scheduler.nodeLockTimeout }}
             - --metrics-lease=npugate-metrics
             - --plugin-config={{ include "npugate.pluginConfig" . }}
-            {{- if .Values.scheduler.legacyMetrics }}
+            {{- if and .Values.scheduler.legacyMetrics .Values.scheduler.compactMetrics }}
+              {{- fail "scheduler.legacyMetrics adds series that scheduler.compactMetrics leaves out: set only one" }}
+            {{- else if .Values.scheduler.compactMetrics }}
+            - --compact-metrics
+            {{- else if .Values.scheduler.legacyMetrics }}
             - --legacy-metrics
             {{- end }}
           {{- include "npugate.container" . | nindent 10 }}
