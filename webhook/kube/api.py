@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 from urllib.parse import quote, urlencode
+from urllib.request import getproxies
 
 import aiohttp
 from kubernetes.aio import config
@@ -138,10 +139,18 @@ def _status_message(status: int, body: bytes) -> str:
 
 @asynccontextmanager
 async def connect(
-    *, kubeconfig: str | None = None, context: str | None = None, in_cluster: bool = False
+    *,
+    kubeconfig: str | None = None,
+    context: str | None = None,
+    in_cluster: bool = False,
+    nearby: bool = False,
 ) -> AsyncIterator[Api]:
     """With neither a file nor `in_cluster`, kubectl's own default applies."""
-    configuration = Configuration(connection_pool_maxsize=_MOST_CONNECTIONS)
+    # aiohttp would look for a proxy at every request, in a thread.
+    session: dict[str, Any] = {"trust_env": bool(getproxies().keys() - {"no"})}
+    if nearby:  # Compressing a list takes the API server longer than sending it whole.
+        session["headers"] = {"Accept-Encoding": "identity"}
+    configuration = Configuration(connection_pool_maxsize=_MOST_CONNECTIONS, client_session_kwargs=session)
     # Python 3.13's stricter checks refuse the CAs of many older clusters.
     configuration.disable_strict_ssl_verification = True
     path = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"

@@ -20,10 +20,12 @@ Clock = Callable[[], float]  # Unix seconds.
 
 POD_GROUPS = "apis/scheduling.x-k8s.io/v1alpha1"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+SUCCEEDED_MEMBERS = {"fieldSelector": "status.phase=Succeeded", "labelSelector": keys.PLANNED_AT}
 
 # How long a healthy watch may take to echo a write before the API server is asked directly.
 _ECHO_SECONDS = 0.5
 _TICK_SECONDS = 0.5
+_OBJECTS_A_COLLECTION = 20_000  # More than a page of a list holds, and those are freed without one.
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +70,7 @@ class Mirror:
         successes = Sink(
             Pod, lambda pod: pod.uid, ledger.observe_success, gangs.forget_success, lambda _: gangs.successes
         )
-        done = {"fieldSelector": "status.phase=Succeeded", "labelSelector": keys.PLANNED_AT}
-        self._successes = Watch(api, "pods", successes, self._wake_waiters, query=done)
+        self._successes = Watch(api, "pods", successes, self._wake_waiters, query=SUCCEEDED_MEMBERS)
 
     @property
     def unsynced(self) -> str | None:
@@ -93,18 +94,23 @@ class Mirror:
     def pods_version(self) -> int:
         return self._pods.version
 
+    @property
+    def pods_lag(self) -> float:
+        return self._pods.lag
+
     def simulation(self, effort: Effort | None = None) -> Simulation:
         return Simulation(self.rankings, effort)
 
     async def run(self) -> None:
         self.ledger.bookings.advance(self.now())
+        gc.unfreeze()  # An earlier mirror may be in there.
+        gc.collect()
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
         async with asyncio.TaskGroup() as tasks:
             for watch in (*self.watches, self._successes):
                 tasks.create_task(watch.run())
             await self.until(lambda: self.unsynced is None)
             # The collector would walk the whole ledger, in the middle of a request, to free nothing.
-            gc.unfreeze()  # An earlier mirror may be in there.
-            gc.collect()
             gc.freeze()
             log.info("synced", extra={"nodes": len(self.ledger.nodes), "device_pods": len(self.ledger.bound)})
             while True:

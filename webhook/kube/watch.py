@@ -20,7 +20,7 @@ T = TypeVar("T", bound=Object)
 # The server ends every watch after this long, so one that outlasts it is dead.
 WATCH_SECONDS = 10
 _SILENCE_SECONDS = 5
-_PAGE_SIZE = 500
+PAGE_SIZE = 500
 _LIST_SECONDS = 60
 _OBJECTS_BETWEEN_PAUSES = 50
 _LONGEST_BACKOFF = 2.0
@@ -61,14 +61,25 @@ _BOOKMARKS = msgspec.json.Decoder(Object)
 async def pages(api: Api, path: str, kind: type[T], query: Query | None = None) -> AsyncIterator[Page[T]]:
     decoder = msgspec.json.Decoder(Page[kind])  # type: ignore[valid-type]
     # A list at a given version is served from the API server's cache, which does not page.
-    paging: dict[str, str | int] = {} if query and "resourceVersion" in query else {"limit": _PAGE_SIZE}
-    while True:
-        body = await api.request("GET", path, query={**(query or {}), **paging}, timeout=_LIST_SECONDS)
-        page = decode(body, decoder)
-        yield page
-        if not page.metadata.next:
-            return
-        paging["continue"] = page.metadata.next
+    paging: Query = {} if query and "resourceVersion" in query else {"limit": PAGE_SIZE}
+
+    async def read(place: Query) -> Page[T]:
+        body = await api.request(
+            "GET", path, query={**(query or {}), **paging, **place}, timeout=_LIST_SECONDS
+        )
+        page: Page[T] = decode(body, decoder)
+        return page
+
+    page = await read({})
+    while page.metadata.next:
+        # The API server writes the next page while the caller works through this one.
+        coming = asyncio.create_task(read({"continue": page.metadata.next}))
+        try:
+            yield page
+            page = await coming
+        finally:
+            coming.cancel()
+    yield page
 
 
 D = TypeVar("D")

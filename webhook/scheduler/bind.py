@@ -151,7 +151,8 @@ class _Attempt:
         request = self._request
         await self._wait_for_plugin()
         self.waiting_for = "the API server is slow to answer"
-        node = await self._locks.read(request.node)
+        seen = None if self._touched else self._locks.last_seen_unlocked(request.node)
+        node = seen or await self._locks.read(request.node)
         if not await self._locks.is_spent(node, _RIVAL_GRACE_SECONDS, self._pod):
             self.waiting_for = f"another pod holds its {keys.NODE_LOCK}"
             await asyncio.sleep(_RELEASE_SECONDS)
@@ -243,7 +244,8 @@ class _Attempt:
         if self._plugin_is_busy():
             self.waiting_for = "its device plugin has not yet served the previous pod"
         while not await self._mirror.until(lambda: not self._plugin_is_busy(), _POLL_SECONDS):
-            await self._mirror.reread_node(node)
+            if self._mirror.pods_lag >= _POLL_SECONDS / 2:
+                await self._mirror.reread_node(node)
         # A live plugin is about to remove the lock, and would remove ours if that had replaced it.
         await self._mirror.until(lambda: not self._is_locked_for_another(), _PLUGIN_RELEASE_SECONDS)
 

@@ -8,7 +8,7 @@ from webhook.kube.pods import get_pod, touch_pod
 from webhook.kube.watch import decode
 from webhook.wire import keys
 from webhook.wire.lock import NodeLock, needs_lock, read_lock, write_lock
-from webhook.wire.objects import Node
+from webhook.wire.objects import Metadata, Node
 
 _NODES = msgspec.json.Decoder(Node)
 _CALL_SECONDS = 5
@@ -17,8 +17,14 @@ _CALL_SECONDS = 5
 class NodeLocks:
     def __init__(self, mirror: Mirror, timeout: float) -> None:
         self._api, self._now = mirror.api, mirror.now
-        self._catalogue = mirror.ledger.settings.catalogue
+        self._ledger = mirror.ledger
         self.timeout = timeout
+
+    def last_seen_unlocked(self, name: str) -> Node | None:
+        """Enough to take the lock with, which fails if the watch is behind."""
+        if name in self._ledger.locks or name not in self._ledger.node_versions:
+            return None
+        return Node(Metadata(name, resource_version=str(self._ledger.node_versions[name])))
 
     async def read(self, name: str) -> Node:
         return decode(
@@ -45,7 +51,7 @@ class NodeLocks:
         return (
             holder is None
             or holder.spec.node_name != node.name
-            or not needs_lock(holder, self._catalogue)
+            or not needs_lock(holder, self._ledger.settings.catalogue)
             or age >= self.timeout
         )
 

@@ -81,7 +81,9 @@ class Role:
             return None
         from webhook.kube.api import connect  # The client takes 50 MB that admission can do without.
 
-        connection = connect(kubeconfig=self.options.kubeconfig, in_cluster=self.options.in_cluster)
+        connection = connect(
+            kubeconfig=self.options.kubeconfig, in_cluster=self.options.in_cluster, nearby=True
+        )
         return await self.exits.enter_async_context(connection)
 
     def serving_pair(self, client_ca: str | None = None) -> ServingPair:

@@ -38,6 +38,7 @@ class Ledger:
         self.settings = settings
         self.nodes: dict[str, NodeInfo] = {}
         self.locks: dict[str, NodeLock] = {}
+        self.node_versions: dict[str, int] = {}
         self.bound: dict[str, Holding] = {}
         self.waiting: dict[str, Applicant] = {}
         self.being_bound: set[str] = set()  # Those waiting pods that some extender has set out to bind.
@@ -109,6 +110,7 @@ class Ledger:
     def observe_node(self, node: Node) -> None:
         known = self.nodes.get(node.name)
         info = read_node(node, self.settings.catalogue, known)
+        self.node_versions[info.name] = node.version
         if lock := read_lock(node):
             self.locks[info.name] = lock
         else:
@@ -126,6 +128,7 @@ class Ledger:
 
     def forget_node(self, name: str) -> None:
         self.locks.pop(name, None)
+        self.node_versions.pop(name, None)
         self.opened.pop(name, None)
         if self.nodes.pop(name, None):
             self._touch(name, gain=False)
@@ -133,11 +136,11 @@ class Ledger:
             self.changes.prune(self.nodes)
 
     def observe_pod(self, pod: Pod) -> None:
-        uid, node = pod.uid, pod.spec.node_name
+        uid, node, version = pod.uid, pod.spec.node_name, pod.version
         # Nothing unbinds a pod, so an unbound state of a bound one is older than our own Binding.
-        if pod.version < self.pod_versions.get(uid, 0) or (uid in self.bound and not node):
+        if version < self.pod_versions.get(uid, 0) or (uid in self.bound and not node):
             return
-        self.pod_versions[uid] = pod.version
+        self.pod_versions[uid] = version
         if node and is_stray(pod, self.settings.catalogue):
             self.strays.setdefault(uid, (node, self.bookings.now))
         else:

@@ -1,6 +1,7 @@
 """Pods that want devices, to the model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TypeVar
 
 from webhook.model.catalogue import FULL_CORES, HAMI_CORE, Chip
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 # Fit's work on each node grows with the square of this.
 _MOST_ASKS = 64
+
+_default_policy = cache(read_device_policy)
 
 
 def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
@@ -68,7 +71,7 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
 
 
 def device_policy(annotations: Mapping[str, str], settings: Settings) -> tuple[tuple[str, ...], bool]:
-    default = read_device_policy(settings.device_policy)
+    default = _default_policy(settings.device_policy)
     return _read_or(read_device_policy, annotations.get(keys.DEVICE_POLICY), default)
 
 

@@ -1,14 +1,11 @@
 """The node lock, which tells a device plugin whose devices kubelet is asking for."""
 
-from contextlib import suppress
-
 from msgspec import Struct
 
 from webhook.model.catalogue import Catalogue
-from webhook.model.errors import InputError
 from webhook.wire import keys
-from webhook.wire.objects import Node, Pod
-from webhook.wire.requests import containers_of, device_requests
+from webhook.wire.objects import NOTHING, Node, Pod
+from webhook.wire.requests import containers_of
 from webhook.wire.rows import has_devices
 from webhook.wire.times import read_time, write_time
 
@@ -51,8 +48,9 @@ def awaits_plugin(pod: Pod) -> bool:
         pod.phase == "Pending"
         and annotations.get(keys.BIND_PHASE) != "failed"
         and any(
-            key.startswith("hami.io/") and key.endswith(keys.TO_ALLOCATE_SUFFIX) and has_devices(rows)
+            key.startswith("hami.io/") and has_devices(rows)
             for key, rows in annotations.items()
+            if key.endswith(keys.TO_ALLOCATE_SUFFIX)
         )
     )
 
@@ -70,7 +68,10 @@ def is_stray(pod: Pod, catalogue: Catalogue) -> bool:
     """Bound with no grant, and yet to ask the plugin, which would hand it the lock holder's devices."""
     if pod.phase != "Pending" or (pod.status and pod.status.start_time):
         return False
-    with suppress(InputError):
-        requests = device_requests(containers_of(pod), catalogue)
-        return any(each.count and each.chip.keys.allocated not in pod.annotations for each in requests)
+    for container in containers_of(pod):
+        for name in (container.spec.resources and container.spec.resources.limits) or NOTHING:
+            chip, dimension = catalogue.resources.get(name, (None, None))
+            is_ungranted = chip and dimension == "count" and chip.keys.allocated not in pod.annotations
+            if is_ungranted and container.amount(name):
+                return True
     return False
