@@ -3,26 +3,27 @@
 import statistics
 from collections.abc import Collection
 
-from benchmarks import binds, fleet, gangs, servers
-from benchmarks.figures import expect, rounded
+from benchmarks import backlog, binds, fleet, gangs, servers, start
+from benchmarks.figures import rounded
 from benchmarks.filtering import Trial, scraping
 from benchmarks.rig import Rig
 from tests.sandbox.oracle import Host
 
-PARTS = ("filter", "binds", "gangs", "growth")
+PARTS = ("filter", "binds", "gangs", "backlog", "growth", "start")
 
 
 def run(rig: Rig, parts: Collection[str]) -> None:
     sizes, hosts = rig.sizes, []
     measured = rig.results.raw["extenders"] = {side: {} for side in rig.sides}
-    for nodes in sizes.nodes if "growth" in parts else (sizes.compared,):
+    needs = {"growth": sizes.nodes, "start": sizes.nodes[-1:]}
+    for nodes in sorted({size for part in {*parts} & {*PARTS} for size in needs.get(part, [sizes.compared])}):
         added = [fleet.host(number) for number in range(len(hosts), nodes)]
         rig.each(rig.add_host, added)
         hosts += added
         pods, full = sum(len(host.residents) for host in hosts), statistics.fmean(h.fullness for h in hosts)
         rig.results.raw.setdefault("clusters", {})[nodes] = {"pods": pods, "full": full}
         print(f"[{nodes:,} nodes, {pods:,} pods, {full:.0%} full]", flush=True)
-        if "growth" in parts or "filter" in parts:
+        if "growth" in parts or (nodes == sizes.compared and "filter" in parts):
             for side in rig.sides:
                 measured[side][nodes] = _measure(rig, side, hosts)
         if nodes == sizes.compared and "filter" in parts:
@@ -31,6 +32,10 @@ def run(rig: Rig, parts: Collection[str]) -> None:
             binds.run(rig, hosts)
         if nodes == sizes.compared and "gangs" in parts:
             gangs.run(rig, hosts)
+        if nodes == sizes.compared and "backlog" in parts:
+            backlog.run(rig, hosts)
+    if "start" in parts:
+        start.run(rig, len(hosts))
     if "growth" in parts:
         _report_growth(rig, measured["npugate"])
         _report_largest(rig, {side: measured[side][nodes] for side in rig.sides}, pods)
@@ -48,12 +53,8 @@ def _measure(rig: Rig, side: str, hosts: list[Host]) -> dict:
         if side == "npugate":
             measured["seconds_to_ready"] = server.seconds_to_ready
         if side == "npugate" and len(hosts) == sizes.nodes[-1]:
-            with scraping(server) as seconds:
+            with scraping(server):
                 measured["scraped"] = trial.warm(calls)
-            text = server.status.request("GET", "/metrics").content
-            devices = text.count(b"\nhami_gpu_memory_limit_bytes{")
-            expect(devices == fleet.DEVICES * len(hosts), f"/metrics has {devices} devices")
-            measured["scrapes"] = {"seconds": seconds, "bytes": len(text)}
         return measured | {"megabytes": server.peak_megabytes}
 
 
@@ -92,11 +93,8 @@ def _report_growth(rig: Rig, ours: dict[int, dict]) -> None:
 
 def _report_largest(rig: Rig, sides: dict[str, dict], pods: int) -> None:
     add, nodes, ours = rig.results.add, rig.sizes.nodes[-1], sides["npugate"]
-    scraped, quiet, scrapes = ours["scraped"]["p99"], ours["warm"]["p99"], ours["scrapes"]
-    detail = (
-        f"{rounded(scraped)} ms against {rounded(quiet)} ms; a scrape is "
-        f"{rounded(scrapes['bytes'] / 1e6)} MB and takes {rounded(statistics.median(scrapes['seconds']))} s"
-    )
+    scraped, quiet = ours["scraped"]["p99"], ours["warm"]["p99"]
+    detail = f"{rounded(scraped)} ms against {rounded(quiet)} ms"
     add("scrape", f"Filter's p99 at {nodes:,} nodes, scraped to unscraped", scraped / quiet, detail, most=3)
     title = f"Extender's peak memory, {nodes:,} nodes and {pods:,} pods"
     add("memory", title, ours["megabytes"], unit="MB", most=400)

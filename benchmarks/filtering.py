@@ -6,7 +6,9 @@ import http.client
 import random
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import objects
 from benchmarks.figures import expect, summary
@@ -18,6 +20,7 @@ from tests.sandbox.oracle import Host, Quirk, Shape, place
 # Long enough for the API server to finish with the churn, which shares our cores.
 _PAUSE_SECONDS = 0.01
 _AWAY_AT_ONCE = 5
+_GZIP = 31  # As zlib names the format.
 
 
 class Trial:
@@ -102,32 +105,32 @@ class Trial:
             )
 
 
+def scrape(server: Server) -> tuple[float, bytes]:
+    """The seconds that /metrics takes, compressed as for Prometheus, and how its text begins."""
+    connection = http.client.HTTPConnection("127.0.0.1", server.status_port, timeout=120)
+    with contextlib.closing(connection):
+        started = time.perf_counter()
+        connection.request("GET", "/metrics", headers={"Accept-Encoding": "gzip"})
+        answer = connection.getresponse()
+        expect(answer.status == 200, f"/metrics answered {answer.status}")
+        packed = answer.read()
+        seconds = time.perf_counter() - started
+    return seconds, zlib.decompressobj(_GZIP).decompress(packed, 2**16)
+
+
 @contextlib.contextmanager
-def scraping(server: Server) -> Iterator[list[float]]:
-    """Scrapes /metrics without a break, compressed as for Prometheus. Gives the seconds that each took."""
-    seconds, failures, stopped = [], [], threading.Event()
+def scraping(server: Server) -> Iterator[None]:
+    """Scrapes /metrics without a break."""
+    stopped = threading.Event()
 
-    def scrape() -> None:
-        connection = http.client.HTTPConnection("127.0.0.1", server.status_port, timeout=120)
+    def go_on() -> None:
+        while not stopped.is_set():
+            scrape(server)
+
+    with ThreadPoolExecutor(1) as pool:
+        scrapes = pool.submit(go_on)
         try:
-            while not (stopped.is_set() and seconds):
-                started = time.perf_counter()
-                connection.request("GET", "/metrics", headers={"Accept-Encoding": "gzip"})
-                answer = connection.getresponse()
-                expect(answer.status == 200, f"/metrics answered {answer.status}")
-                while answer.read1(2**16):
-                    pass
-                seconds.append(time.perf_counter() - started)
-        except Exception as error:
-            failures.append(error)
+            yield
         finally:
-            connection.close()
-
-    thread = threading.Thread(target=scrape)
-    thread.start()
-    try:
-        yield seconds
-    finally:
-        stopped.set()
-        thread.join()
-    expect(not failures, f"a scrape failed: {failures}")
+            stopped.set()
+        scrapes.result()

@@ -92,7 +92,7 @@ def _compare_binds(rig: Rig, hosts: list[Host], homes: dict[str, str], kubelet: 
 def _bind(rig: Rig, pods: list[dict], hosts: list[Host], kubelet: Kubelet) -> tuple[float, list[str]]:
     """The seconds from the first pod's creation to the last Binding, and each pod's node."""
     with ThreadPoolExecutor(1) as pool:
-        watching = pool.submit(kube_scheduler.bind_times, rig, len(pods), _MOST_SECONDS)
+        watching = pool.submit(list, kube_scheduler.arrivals(rig, len(pods), _MOST_SECONDS))
         let_watches_settle()
         started = time.perf_counter()
         rig.each(rig.plane.api.create, pods)

@@ -13,12 +13,12 @@ from benchmarks.figures import expect
 from benchmarks.fleet import CARDS
 from benchmarks.rig import APPLICANTS, Rig
 from benchmarks.servers import Server
-from tests.sandbox import Kubelet, manifests, wait_for
+from tests.sandbox import Kubelet, Process, manifests, wait_for
 from tests.sandbox.oracle import DIES, Host, Resident, Shape, is_overbooked
 from tests.sandbox.release import ROOT
 
 PODS = f"/api/v1/namespaces/{APPLICANTS}/pods"
-_BOUND = "spec.nodeName!="
+BOUND = "spec.nodeName!="
 
 
 class ApplicantsKubelet(Kubelet):
@@ -30,33 +30,33 @@ class ApplicantsKubelet(Kubelet):
 
 
 @contextlib.contextmanager
-def running(rig: Rig, extender: Server | None) -> Iterator[None]:
-    process = rig.plane.start_scheduler(_configuration(extender))
+def running(rig: Rig, extender: Server | None, **overrides: object) -> Iterator[Process]:
+    process = rig.plane.start_scheduler(_configuration(extender) | overrides)
     try:
-        yield
+        yield process
     finally:
         process.kill()
 
 
-def bind_times(rig: Rig, wanted: int, most_seconds: int) -> list[float]:
-    times, seen = [], set()
-    events = rig.plane.api.watch(PODS, fieldSelector=_BOUND, timeoutSeconds=most_seconds)
+def arrivals(rig: Rig, wanted: int, most_seconds: int, selector: str = BOUND) -> Iterator[float]:
+    """The time at which each applicant comes to match."""
+    seen = set()
+    events = rig.plane.api.watch(PODS, fieldSelector=selector, timeoutSeconds=most_seconds)
     with contextlib.closing(events):
         for event in events:
             expect(event["type"] != "ERROR", f"the watch failed: {event['object']}")
             if (name := event["object"]["metadata"]["name"]) not in seen:
                 seen.add(name)
-                times.append(time.perf_counter())
-                if len(times) == wanted:
-                    break
-    return times
+                yield time.perf_counter()
+                if len(seen) == wanted:
+                    return
 
 
 def served_pods(rig: Rig) -> list[dict]:
     """The bound applicants, once the kubelet has seen to them all."""
     api = rig.plane.api
-    wait_for(lambda: not api.items(PODS, fieldSelector=f"{_BOUND},status.phase=Pending"), "the kubelet")
-    return api.items(PODS, fieldSelector=_BOUND)
+    wait_for(lambda: not api.items(PODS, fieldSelector=f"{BOUND},status.phase=Pending"), "the kubelet")
+    return api.items(PODS, fieldSelector=BOUND)
 
 
 def check_grants(

@@ -143,7 +143,7 @@ def _rate(server: servers.Server, bodies: list[bytes]) -> float:
         ]
         for connection in connections:
             stack.enter_context(contextlib.closing(connection)).connect()
-        before = server.cpu_seconds
+        before = servers.cpu_seconds(server.process)
         for start in range(0, len(bodies), _CONNECTIONS):
             wave = list(zip(connections, bodies[start : start + _CONNECTIONS], strict=False))
             for connection, body in wave:
@@ -153,4 +153,4 @@ def _rate(server: servers.Server, bodies: list[bytes]) -> float:
                 expect(
                     server.side == "empty" or b'"patch":' in answer, f"{server.side} answered {answer[:200]}"
                 )
-        return len(bodies) / (server.cpu_seconds - before)
+        return len(bodies) / (servers.cpu_seconds(server.process) - before)

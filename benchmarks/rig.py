@@ -36,6 +36,10 @@ class Sizes:
     waiting_gang: int
     waiting_gangs: int
     gang_calls: int  # To our filter, in each round with and without the waiting gangs.
+    backlog: int  # Waiting pods.
+    settling: float  # The seconds for which a backlog counts as fresh.
+    endings: int
+    ending_gap: float  # Seconds.
     weeks: int  # Simulated, each from its own seed.
     days: float  # In each.
 
@@ -59,6 +63,10 @@ FULL = Sizes(
     waiting_gang=16,
     waiting_gangs=20,
     gang_calls=66,
+    backlog=2000,
+    settling=75,
+    endings=12,
+    ending_gap=0.5,
     weeks=3,
     days=7,
 )
@@ -77,6 +85,10 @@ SMALL = Sizes(
     waiting_gang=2,
     waiting_gangs=2,
     gang_calls=11,
+    backlog=5,
+    settling=0,
+    endings=2,
+    ending_gap=0,
     weeks=1,
     days=0.5,
 )

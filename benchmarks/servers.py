@@ -52,14 +52,6 @@ class Server:
             process.stop()
 
     @property
-    def cpu_seconds(self) -> float:
-        """Of all its threads."""
-        clock = ctypes.c_int()
-        if error := ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)):
-            raise OSError(error, f"cannot read the CPU clock of {self.side}")
-        return time.clock_gettime(clock.value)
-
-    @property
     def peak_megabytes(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 / 1e6
@@ -75,6 +67,14 @@ class Server:
         chosen = answer["NodeNames"] or []
         expect(len(chosen) <= 1 and all(name in nodes for name in chosen), f"{self.side} chose {chosen}")
         return chosen[0] if chosen else None
+
+
+def cpu_seconds(process: Process) -> float:
+    """Of all its threads."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)):
+        raise OSError(error, f"cannot read the CPU clock of {process.name}")
+    return time.clock_gettime(clock.value)
 
 
 def device_config(rig: Rig, paired: bool = True) -> Path:
