@@ -42,6 +42,7 @@ class Sizes:
     ending_gap: float  # Seconds.
     weeks: int  # Simulated, each from its own seed.
     days: float  # In each.
+    checked_pods: int  # In one file.
 
     @property
     def compared(self) -> int:
@@ -69,6 +70,7 @@ FULL = Sizes(
     ending_gap=0.5,
     weeks=3,
     days=7,
+    checked_pods=10_000,
 )
 SMALL = Sizes(
     (3, 6, 12, 24),
@@ -91,6 +93,7 @@ SMALL = Sizes(
     ending_gap=0,
     weeks=1,
     days=0.5,
+    checked_pods=50,
 )
 
 
