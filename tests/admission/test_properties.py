@@ -1,10 +1,12 @@
 import copy
+import json
 
 from hypothesis import given, settings
 
 from tests.admission.strategies import PODS
 from tests.offline import DEFAULTS, admit
 from tests.sandbox.manifests import MODE
+from webhook.admission.editor import patched
 from webhook.admission.review import Stage
 
 MUTATE, VALIDATE = Stage(mutates=True), Stage(validates=True)
@@ -51,3 +53,13 @@ def test_mutation_is_narrow_final_and_valid(manifest):
             )
             for name in limits.keys() & requests.keys():
                 assert limits[name] == requests[name]
+
+
+@given(PODS)
+@settings(max_examples=300)
+def test_a_patch_is_applied_as_the_library_does_and_to_a_copy(manifest):
+    written = json.dumps(manifest)
+    verdict, stored = admit(json.loads(written))
+    # As text, so that the order of keys counts.
+    assert json.dumps(patched(manifest, verdict.patch)) == json.dumps(stored)
+    assert json.dumps(manifest) == written

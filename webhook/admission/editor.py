@@ -84,9 +84,34 @@ class PodEditor:
         self.patch.append({"op": "add", "path": path, "value": value})
 
 
+def patched(manifest: dict[str, Any], patch: list[Operation]) -> dict[str, Any]:
+    """Applies an editor's patch to a copy, so that containers that share an anchor are patched apart."""
+    manifest = manifest.copy()
+    for operation in patch:
+        _, *steps, last = operation["path"].split("/")
+        holder: Any = manifest
+        for step in steps:
+            key = int(step) if isinstance(holder, list) else step
+            holder[key] = holder[key].copy()
+            holder = holder[key]
+        if isinstance(holder, list):
+            index = len(holder) if last == "-" else int(last)
+            holder[index : index + 1] = [operation["value"]]
+        elif operation["op"] == "remove":
+            del holder[_unescaped(last)]
+        else:
+            holder[_unescaped(last)] = operation["value"]
+    return manifest
+
+
 def _pointer(container: Container) -> str:
-    return "/" + "/".join(map(str, container.path))
+    spec, section, index = container.path
+    return f"/{spec}/{section}/{index}"
 
 
 def _escaped(key: str) -> str:
     return key.replace("~", "~0").replace("/", "~1")
+
+
+def _unescaped(step: str) -> str:
+    return step.replace("~1", "/").replace("~0", "~")

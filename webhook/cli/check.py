@@ -1,6 +1,7 @@
 """npugate check: admission's verdicts on files."""
 
 import argparse
+import gc
 import sys
 from typing import TYPE_CHECKING
 
@@ -48,6 +49,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    # All that is read is kept to the end, so the collector would walk it again and again for nothing.
+    gc.disable()
+    try:
+        return _check(arguments)
+    finally:
+        gc.enable()
+
+
+def _check(arguments: argparse.Namespace) -> int:
     snapshot = _load_snapshot(arguments.snapshot) if arguments.snapshot else None
     settings = settings_from(arguments, snapshot.installed if snapshot else {})
     results, unreadable = judge(arguments.sources, arguments.namespace, settings, arguments.skip_other_files)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TextIO
 
 import msgspec
@@ -15,13 +15,17 @@ _PAINT = re.compile(r"\x1b\[[0-9]+m")
 _CODES = {"red": 31, "green": 32, "yellow": 33, "cyan": 36, "bold": 1, "dim": 2}
 
 
-def paint(text: str, style: str, stream: TextIO | None = None) -> str:
-    coloured = (
-        (stream or sys.stdout).isatty()
-        and not os.environ.get("NO_COLOR")
-        and os.environ.get("TERM") != "dumb"
-    )
-    return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if coloured else text
+Paint = Callable[[str, str], str]  # Given a text and a style.
+
+
+def painter(stream: TextIO) -> Paint:
+    if stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+        return lambda text, style: f"\x1b[{_CODES[style]}m{text}\x1b[0m"
+    return lambda text, style: text
+
+
+def paint(text: str, style: str) -> str:
+    return painter(sys.stdout)(text, style)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -1,18 +1,20 @@
 """Prints what `check` found, in each of its forms."""
 
-import json
 import sys
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any
 
-import yaml
 from msgspec import Struct
 
+from webhook.admission.editor import patched
 from webhook.admission.verdict import Verdict
 from webhook.cli.manifests import Manifest, Unreadable
-from webhook.cli.terminal import paint, print_as_json
+from webhook.cli.terminal import Paint, painter, print_as_json
+from webhook.cli.yaml_text import as_yaml, diff
 from webhook.model.findings import Finding
 from webhook.model.text import counted, printable
+
+_DIFF_STYLES = {"+": "green", "-": "red", " ": "dim"}
 
 
 class Result(Struct):
@@ -23,48 +25,19 @@ class Result(Struct):
 
     @property
     def mutated(self) -> Any:
-        if not self.verdict.patch:
-            return self.manifest.value
-        import jsonpatch
-
-        # Through JSON, so that containers that share an anchor are patched apart.
-        original = json.loads(json.dumps(self.manifest.value))
-        return jsonpatch.apply_patch(original, self.verdict.patch, in_place=True)
-
-
-class _Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        """kubectl reads y, n and 1e3 as other types, where PyYAML sees no need for quotes."""
-        ambiguous = text in ("y", "Y", "n", "N") or (text[:1] in "0123456789+-." and _is_number(text))
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style="'" if ambiguous else None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-
-
-def _is_number(text: str) -> bool:
-    try:
-        int(text, 0) if text.lstrip("+-")[:2].lower() in ("0x", "0o", "0b") else float(text)
-    except ValueError:
-        return False
-    return True
-
-
-def _as_yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**16)
+        return patched(self.manifest.value, self.verdict.patch)
 
 
 def print_text(results: list[Result], unreadable: list[Unreadable]) -> None:
+    paint = painter(sys.stdout)
     for result in results:
         verdict = result.verdict
         if verdict.denials or verdict.warnings or verdict.patch or result.forecast:
-            _print_findings(result, sys.stdout)
-            for line in _diff(result):
-                print(paint(line, {"+": "green", "-": "red"}.get(line[2:3], "dim")))
-            print()
+            lines = list(_findings(result, paint))
+            if verdict.patch:
+                changes = diff(result.manifest.value, result.mutated)
+                lines += [paint(f"  {printable(line)}", _DIFF_STYLES[line[0]]) for line in changes]
+            sys.stdout.write("\n".join(lines) + "\n\n")
     if results or not unreadable:
         print(summary(results, unreadable))
 
@@ -80,10 +53,11 @@ def summary(results: list[Result], unreadable: list[Unreadable]) -> str:
 
 def print_yaml(results: list[Result], unreadable: list[Unreadable]) -> None:
     """Findings go to standard error, and a denied object is printed as it was."""
+    paint = painter(sys.stderr)
     for result in results:
         if result.verdict.denials or result.verdict.warnings or result.forecast:
-            _print_findings(result, sys.stderr)
-    sys.stdout.write("---\n".join(_as_yaml(result.mutated) for result in results))
+            print("\n".join(_findings(result, paint)), file=sys.stderr)
+    sys.stdout.write("---\n".join(as_yaml(result.mutated) for result in results))
 
 
 def print_json(results: list[Result], unreadable: list[Unreadable]) -> None:
@@ -118,32 +92,21 @@ def _finding_json(finding: Finding, manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _print_findings(result: Result, stream: TextIO) -> None:
+def _findings(result: Result, paint: Paint) -> Iterator[str]:
     manifest, verdict = result.manifest, result.verdict
     file = printable(manifest.file)
     if verdict.allowed:
-        outcome = paint("admitted with changes" if verdict.patch else "admitted", "green", stream)
+        outcome = paint("admitted with changes" if verdict.patch else "admitted", "green")
     else:
-        outcome = paint("denied", "red", stream)
+        outcome = paint("denied", "red")
     title = printable(f"{manifest.kind} {result.namespace}/{manifest.name}")
-    print(f"{file}:{manifest.line()}: {paint(title, 'bold', stream)}: {outcome}", file=stream)
+    yield f"{file}:{manifest.line()}: {paint(title, 'bold')}: {outcome}"
     for label, style, findings in (
         ("error", "red", verdict.denials),
         ("warning", "yellow", verdict.warnings),
     ):
         for finding in findings:
             place = f"{file}:{manifest.line(finding.path)}"
-            print(f"{place}: {paint(label, style, stream)}: {finding.message} ({finding.rule})", file=stream)
+            yield f"{place}: {paint(label, style)}: {finding.message} ({finding.rule})"
     if result.forecast:
-        print(f"{file}:{manifest.line()}: {paint(result.forecast, 'cyan', stream)}", file=stream)
-
-
-def _diff(result: Result) -> Iterator[str]:
-    if not result.verdict.patch:
-        return
-    from difflib import unified_diff
-
-    before, after = (_as_yaml(value).splitlines() for value in (result.manifest.value, result.mutated))
-    lines = list(unified_diff(before, after, n=2, lineterm=""))[3:]
-    for line in lines:
-        yield "   ..." if line.startswith("@@") else f"  {printable(line)}"
+        yield f"{file}:{manifest.line()}: {paint(result.forecast, 'cyan')}"
