@@ -15,8 +15,7 @@ _ORIGINALS = msgspec.json.Decoder(dict[str, dict[str, str]])
 def normalise(subject: Subject, request: Request, editor: PodEditor) -> None:
     """What every pod gets, whichever scheduler places it."""
     chip = request.chip
-    for dimension, _ in request.amounts():
-        _mirror(request, chip.resource(dimension), editor)
+    _mirror(request, editor)
     if chip.paired and request.count == 1:
         _change(subject, request, "count", 2, editor)
     if request.memory is not None and request.memory >= MIB:
@@ -28,7 +27,7 @@ def normalise(subject: Subject, request: Request, editor: PodEditor) -> None:
 def settle_memory(subject: Subject, request: Request, editor: PodEditor) -> None:
     """Makes an Ascend request say what the driver will give."""
     chip, asked = request.chip, request.memory
-    if not request.count or not isinstance(asked, int | None) or not 0 <= (asked or 0) < MIB:
+    if not request.count or isinstance(asked, float) or not 0 <= (asked or 0) < MIB:
         return
     if asked and subject.mode == HAMI_CORE:
         return
@@ -44,7 +43,7 @@ def settle_memory(subject: Subject, request: Request, editor: PodEditor) -> None
 
 
 def record_originals(subject: Subject, editor: PodEditor) -> None:
-    changes = [change for change in subject.changes if change.before is not None]
+    changes = [each[0] for each in subject.changes.values() if each[0].before is not None]
     if not changes:
         return
     record = original_amounts(subject.pod)  # An earlier pass may have changed other containers.
@@ -56,26 +55,32 @@ def record_originals(subject: Subject, editor: PodEditor) -> None:
 
 def original_amounts(pod: Object) -> dict[str, dict[str, str]]:
     """By container and resource, the amounts as they were written before mutation."""
+    text = pod.annotations.get(keys.ORIGINAL_REQUEST)
     try:
-        return _ORIGINALS.decode(pod.annotations.get(keys.ORIGINAL_REQUEST, "{}"))
+        return _ORIGINALS.decode(text) if text else {}
     except (msgspec.DecodeError, UnicodeError):
         return {}
 
 
-def _mirror(request: Request, resource: str, editor: PodEditor) -> None:
+def _mirror(request: Request, editor: PodEditor) -> None:
     resources = request.container.spec.resources
     assert resources is not None
     limits, requests = resources.limits or NOTHING, resources.requests or NOTHING
-    if resource not in limits:
-        editor.set_limit(request.container, resource, requests[resource])
-    elif resource not in requests:
-        editor.set_request(request.container, resource, limits[resource])
+    if limits.keys() == requests.keys():
+        return
+    for dimension, _ in request.amounts():
+        resource = request.chip.resource(dimension)
+        if resource not in limits:
+            editor.set_limit(request.container, resource, requests[resource])
+        elif resource not in requests:
+            editor.set_request(request.container, resource, limits[resource])
 
 
 def _change(subject: Subject, request: Request, dimension: Dimension, amount: int, editor: PodEditor) -> None:
     if request.differing_request(dimension) is not None:
         return
-    subject.changes.append(Change(request, dimension, getattr(request, dimension), amount))
+    subject.note(Change(request, dimension, getattr(request, dimension), amount))
     setattr(request, dimension, amount)
-    editor.set_limit(request.container, request.chip.resource(dimension), str(amount))
-    editor.set_request(request.container, request.chip.resource(dimension), str(amount))
+    resource, text = request.chip.resource(dimension), str(amount)
+    editor.set_limit(request.container, resource, text)
+    editor.set_request(request.container, resource, text)

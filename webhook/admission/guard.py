@@ -33,9 +33,10 @@ def is_trusted(username: str, groups: Sequence[str], settings: Settings) -> bool
 
 
 def allocation_fields(pod: Object, catalogue: Catalogue) -> list[Path]:
-    paths: list[Path] = [
-        ("metadata", "annotations", key) for key in pod.annotations if keys.is_allocation(key, catalogue)
-    ]
+    paths: list[Path] = []
+    for key in pod.annotations:
+        if keys.is_allocation(key, catalogue):
+            paths.append(("metadata", "annotations", key))
     if keys.ASSIGNED_NODE in pod.labels and catalogue.chips:
         paths.append(("metadata", "labels", keys.ASSIGNED_NODE))
     return paths

@@ -32,7 +32,7 @@ def mutate(subject: Subject, editor: PodEditor) -> None:
 
 
 def _set_mode(subject: Subject, editor: PodEditor) -> None:
-    if not subject.npus or subject.pod.annotations.get(keys.MODE):
+    if not subject.npus or subject.annotations.get(keys.MODE):
         return
     subject.mode = subject.mode or _default_mode(subject)
     if subject.mode:
@@ -41,8 +41,8 @@ def _set_mode(subject: Subject, editor: PodEditor) -> None:
 
 def default_mode_setting(subject: Subject, may_be_mutated: bool) -> str | None:
     """The setting that gave the pod its mode. Of a pod that was mutated before, that it would have."""
-    own = {} if may_be_mutated else subject.written_annotations
-    if not subject.npus or mode_of(own, subject.npus) or subject.mode != _default_mode(subject):
+    own = mode_of({}, subject.npus) if may_be_mutated else subject.written_mode
+    if not subject.npus or own or subject.mode != _default_mode(subject):
         return None
     if subject.mode == HAMI_CORE and not subject.settings.policy.mode_for(subject.namespace):
         return "the device config's hamiVnpuCore"
@@ -84,11 +84,12 @@ def _set_scheduler_and_runtime(subject: Subject, editor: PodEditor) -> None:
 
 def hide_devices(subject: Subject, editor: PodEditor, only: Collection[str] | None = None) -> None:
     """Ascend images often ask for every device by default; a blank value keeps them from the runtime."""
-    annotations = subject.pod.annotations
+    annotations = subject.annotations
     for_pod = subject.settings.catalogue.overwrite_env
     if keys.OVERWRITE_ENV in annotations:
         for_pod = _TRUTH.get(annotations[keys.OVERWRITE_ENV].lower(), for_pod)
-    by_container = _container_switches(annotations.get(keys.OVERWRITE_ENV_CONTAINERS))
+    switches = annotations.get(keys.OVERWRITE_ENV_CONTAINERS)
+    by_container = _container_switches(switches) if switches else {}
     if not for_pod and not by_container:
         return
     with_npu = {request.container.position for request in subject.npus}
@@ -99,8 +100,8 @@ def hide_devices(subject: Subject, editor: PodEditor, only: Collection[str] | No
             editor.blank_env(container, keys.VISIBLE_DEVICES)
 
 
-def _container_switches(text: str | None) -> dict[str, str]:
+def _container_switches(text: str) -> dict[str, str]:
     try:
-        return {name: str(value).lower() for name, value in _SWITCHES.decode(text).items()} if text else {}
+        return {name: str(value).lower() for name, value in _SWITCHES.decode(text).items()}
     except (msgspec.DecodeError, UnicodeError):
         return {}

@@ -1,7 +1,8 @@
 """A pod under review, and the job that it runs in, read once for all the rules."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -63,11 +64,12 @@ class Subject:
         self.namespace = namespace
         self.settings = settings
         self.pod_set = pod_set  # Where it stands in a workload.
-        self.written_annotations = dict(pod.annotations)
+        # Only its amounts are known. The rest, its mode too, is up to its operator.
+        self.is_bare = bool(pod_set and pod_set.bare)
+        self.annotations = annotations = dict(pod.annotations or ())  # As written, whatever mutation does.
         self.containers = containers_of(pod)
         self.requests = device_requests(self.containers, settings.catalogue)
         self.npus = [request for request in self.requests if request.chip.vendor.modes]
-        self._counted_resources = tuple({request.chip.count_resource for request in self.requests})
         self.foreign = self._foreign_names()
         self.aliased = device_requests(self.containers, settings.aliases) if self.foreign else []
         self.states_hardware = self.tries_to_state_hardware = False
@@ -77,28 +79,19 @@ class Subject:
         self.placed_here = self.ours and bool(self.requests)
         self.schedules_gangs = self.ours and not settings.admission_only
         self.in_gang = (
-            self.schedules_gangs
-            and may_be_member(pod.labels, pod.annotations)
-            and self._has_only_our_devices()
+            self.schedules_gangs and may_be_member(pod.labels, annotations) and self._has_only_our_devices()
         )
-        self.mode = mode_of(pod.annotations, self.npus)
+        self.is_judged = bool(
+            self.requests or self.foreign or self.in_gang or annotations.keys() & keys.FOR_GANGS[:3]
+        )
+        self.mode = self.written_mode = mode_of(annotations, self.npus)
         # What mutation did, and could not do.
-        self.changes: list[Change] = []
+        self.changes: dict[tuple[int, Dimension], list[Change]] = {}  # By the request's identity.
         self.conflicting_selectors: dict[str, str] = {}
-
-    @property
-    def annotations(self) -> Mapping[str, str]:
-        return self.pod.annotations
 
     @property
     def template_requests(self) -> list[Request]:
         return self.npus if self.mode in (TEMPLATE, None) and not self.is_bare else []
-
-    @property
-    def is_judged(self) -> bool:
-        return bool(self.requests or self.foreign or self.in_gang) or not self.annotations.keys().isdisjoint(
-            keys.FOR_GANGS[:3]
-        )
 
     @property
     def is_plain(self) -> bool:
@@ -106,16 +99,14 @@ class Subject:
         return not (self.in_gang or self.foreign or keys.SP_BLOCK in self.annotations)
 
     @property
-    def is_bare(self) -> bool:
-        """Only its amounts are known. The rest, its mode too, is up to its operator."""
-        return bool(self.pod_set and self.pod_set.bare)
-
-    @property
     def is_made_by_controller(self) -> bool:
         return self.pod.controller is not None or _VOLCANO_GROUP in self.annotations
 
-    def changes_to(self, request: Request, dimension: Dimension) -> list[Change]:
-        return [each for each in self.changes if each.request is request and each.dimension == dimension]
+    def changes_to(self, request: Request, dimension: Dimension) -> Sequence[Change]:
+        return self.changes.get((id(request), dimension), ())
+
+    def note(self, change: Change) -> None:
+        self.changes.setdefault((id(change.request), change.dimension), []).append(change)
 
     def workload_may_state_hardware(self, request: Request) -> bool:
         """Huawei's scheduler reads annotations on the workload, which a pod's review cannot see."""
@@ -145,7 +136,7 @@ class Subject:
         found = []
         for container in self.containers:
             if resources := container.spec.resources:
-                for name in {**(resources.limits or NOTHING), **(resources.requests or NOTHING)}:
+                for name in (resources.limits or {}) | (resources.requests or {}):
                     if "/" in name and name not in known and (name in aliases or self._is_suspect(name)):
                         found.append((container, name))
                         if len(found) > MOST_CONTAINERS:
@@ -157,6 +148,10 @@ class Subject:
     def _is_suspect(self, name: str) -> bool:
         # Stock plugins have names of their own, so those are suspect only beside one of ours.
         return looks_like_npu(name) or name.startswith(self._counted_resources)
+
+    @cached_property
+    def _counted_resources(self) -> tuple[str, ...]:
+        return tuple({request.chip.count_resource for request in self.requests})
 
 
 class Job:
@@ -172,7 +167,11 @@ class Job:
         self.outer = subjects[0].pod_set.outer if subjects and subjects[0].pod_set else []
         self.huawei_annotations: dict[str, Field] = {}
         self.statement: mindcluster.Statement | None = None
-        if families := {name for subject in subjects if subject.foreign for name in _families(subject)}:
+        families: set[str] = set()
+        for subject in subjects:
+            if subject.foreign:
+                families.update(_families(subject))
+        if families:
             self._read_statement(families)
         for subject in subjects:
             if (

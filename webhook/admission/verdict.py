@@ -56,10 +56,9 @@ class Verdict(Struct):
 
 def verdict_on(findings: list[Finding], policy: Policy, namespace: str) -> Verdict:
     verdict = Verdict()
-    if not findings:
-        return verdict
-    # Pod templates that share an annotation give the same finding about it.
-    for finding in {(each.rule, each.path, each.message): each for each in findings}.values():
+    if len(findings) > 1:  # Pod templates that share an annotation give the same finding about it.
+        findings = list({(each.rule, each.path, each.message): each for each in findings}.values())
+    for finding in findings:
         action = policy.action(finding.rule, namespace) or RULES[finding.rule].default
         if action != "off":
             (verdict.denials if action == "deny" and not finding.doubtful else verdict.warnings).append(

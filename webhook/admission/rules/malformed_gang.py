@@ -15,6 +15,8 @@ _LONGEST_NAME = 253
 
 
 def check_pod(subject: Subject) -> Findings:
+    if not subject.annotations and not subject.in_gang:
+        return
     annotations, labels = subject.annotations, subject.pod.labels
     written = [key for key in (keys.GANG_SIZE, keys.GANG, keys.RANK) if key in annotations]
     if written and not subject.schedules_gangs:

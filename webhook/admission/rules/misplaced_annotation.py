@@ -18,7 +18,7 @@ def check(job: Job) -> Findings:
         yield from _in_wrong_map(first, holder["labels"].mapping, above, holder.path)
         for key in sorted(key for key in keys.pod_annotations(first.settings.catalogue) if key in above):
             if lacking := [
-                each for each in job.subjects if _reads(each, key) and key not in each.written_annotations
+                each for each in job.subjects if _reads(each, key) and key not in each.annotations
             ]:
                 problem = f"{key} is set under {field_name(holder.path)}, which its pods never see"
                 yield Finding((*holder.path, "annotations", key), problem, f"move it to {_home(lacking[0])}")
@@ -36,7 +36,7 @@ def _in_wrong_map(
         if _reads(subject, key)
     }
     for key in sorted(labels.keys() & (known | mindcluster.JOB_ANNOTATIONS if subject.foreign else known)):
-        if key not in subject.written_annotations and not (holder and key in annotations):
+        if key not in subject.annotations and not (holder and key in annotations):
             problem = f"{key} is a label, where nothing reads it"
             yield Finding(place("labels", key), problem, f"move it to {_home(subject)}")
     if annotations.get(keys.OPT_OUT) == "ignore":

@@ -4,6 +4,9 @@ from webhook.wire.requests import Request
 
 
 def check(subject: Subject, request: Request) -> Findings:
+    resources = request.container.spec.resources
+    if resources and resources.limits == resources.requests:
+        return
     for dimension, _ in request.amounts():
         if (requested := request.differing_request(dimension)) is not None:
             fix = "make them equal, or give only the limit"

@@ -6,6 +6,8 @@ from webhook.wire.requests import Request
 
 
 def check(subject: Subject) -> Findings:
+    if len(subject.npus) < 2:
+        return
     firsts: dict[str, Request] = {}
     for request in subject.npus:
         first = firsts.setdefault(request.chip.name, request)

@@ -18,7 +18,7 @@ _LIKENESS = 0.85
 
 def check(job: Job) -> Findings:
     for subject in job.subjects:
-        for key, fix in _misspelt(subject, subject.written_annotations):
+        for key, fix in _misspelt(subject, subject.annotations):
             yield Finding(subject.locate(("metadata", "annotations", key)), _problem(key), fix)
     for holder in job.outer:
         for key, fix in _misspelt(job.subjects[0], holder["annotations"].mapping):

@@ -5,7 +5,11 @@ from webhook.wire.keys import VISIBLE_DEVICES
 
 
 def check(subject: Subject) -> Findings:
-    for container in {request.container.position: request.container for request in subject.npus}.values():
+    seen = None
+    for request in subject.npus:
+        if request.container is seen:  # It asks for several chips.
+            continue
+        container = seen = request.container
         for index, entry in enumerate(container.spec.env or ()):
             # Huawei's scheduler writes the devices to an annotation, and its pods read them from there.
             if entry.name == VISIBLE_DEVICES and (subject.ours or not entry.value_from):

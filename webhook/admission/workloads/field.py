@@ -43,7 +43,7 @@ class Field(Struct, gc=False):
     def children(self) -> Iterator["Field"]:
         """The objects and lists in a list or an object."""
         for key, child in enumerate(self.value) if isinstance(self.value, list) else self.mapping.items():
-            if child and isinstance(child, dict | list):
+            if child and isinstance(child, (dict, list)):
                 yield Field(child, (*self.path, key))
 
     def objects(self) -> list["Field"]:
