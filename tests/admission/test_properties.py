@@ -1,13 +1,17 @@
 import copy
 import json
 
+import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.admission.strategies import PODS
-from tests.offline import DEFAULTS, admit
+from tests.offline import DEFAULTS, admit, review_body
 from tests.sandbox.manifests import MODE
 from webhook.admission.editor import patched
-from webhook.admission.review import Stage
+from webhook.admission.review import BOTH, Stage, review_request
+from webhook.model.errors import InputError
+from webhook.wire.review import PodCreation, read_review
 
 MUTATE, VALIDATE = Stage(mutates=True), Stage(validates=True)
 CHANGEABLE_ANNOTATIONS = (MODE, "npugate.io/original-request", "hami.io/vgpu-node")
@@ -63,3 +67,20 @@ def test_a_patch_is_applied_as_the_library_does_and_to_a_copy(manifest):
     # As text, so that the order of keys counts.
     assert json.dumps(patched(manifest, verdict.patch)) == json.dumps(stored)
     assert json.dumps(manifest) == written
+
+
+@given(PODS, st.sampled_from([{}, {}, {"operation": "DELETE"}, {"kind": {"group": "a.io", "kind": "Pod"}}]))
+@settings(max_examples=200)
+def test_a_pod_decoded_with_its_review_gets_the_same_verdict(manifest, other):
+    spaced = review_body({"operation": "CREATE"} | manifest, **other)
+    compact = json.dumps(json.loads(spaced), separators=(",", ":")).encode()
+    at_once, apart = read_review(compact), read_review(spaced)
+    assert (isinstance(at_once, PodCreation), isinstance(apart, PodCreation)) == (not other, False)
+    assert review_request(at_once, BOTH, DEFAULTS) == review_request(apart, BOTH, DEFAULTS)
+
+
+def test_an_unreadable_pod_is_left_for_its_review_to_refuse():
+    body = review_body({"kind": "Pod", "spec": {"containers": {}}}).replace(b": ", b":")
+    request = read_review(body)
+    with pytest.raises(InputError, match=r"not a pod: Expected `array .* at `\$\.spec\.containers`"):
+        review_request(request, BOTH, DEFAULTS)

@@ -23,7 +23,7 @@ from webhook.wire import keys
 from webhook.wire.limits import decode_json
 from webhook.wire.objects import Object, Pod
 from webhook.wire.requests import UnreadableField
-from webhook.wire.review import AdmissionRequest, UserInfo
+from webhook.wire.review import AdmissionRequest, PodCreation, UserInfo
 
 _PODS = msgspec.json.Decoder(Pod)
 _OBJECTS = msgspec.json.Decoder(Object)
@@ -46,6 +46,8 @@ BOTH = Stage(mutates=True, validates=True)
 
 
 def review_request(request: AdmissionRequest, stage: Stage, settings: Settings) -> Verdict:
+    if isinstance(request, PodCreation):
+        return review_pod(request.object, request.namespace or request.object.namespace, stage, settings)
     if request.operation not in ("CREATE", "UPDATE", None):
         return Verdict()
     updating = request.operation == "UPDATE"
@@ -93,16 +95,17 @@ def review_pod(
     """Judges a new pod, which mutation changes in place."""
     editor = PodEditor(pod)
     findings = _judge_allocation(pod, stage, editor, settings) + (known or [])
-    subjects = []
+    new_pods = []
     if not stage.allocations_only and not is_opted_out(pod.labels):
-        subjects.append(Subject(pod, namespace, settings))
-        job = Job(subjects)
-        findings += _judge_pod(subjects[0], stage, editor)
-        if subjects[0].is_judged:
-            findings += run(_OF_PLAIN_PODS if subjects[0].is_plain else _OF_JOBS, job)
+        subject = Subject(pod, namespace, settings)
+        job = Job([subject])
+        findings += _judge_pod(subject, stage, editor)
+        if subject.is_judged:
+            findings += run(_OF_PLAIN_PODS if subject.is_plain else _OF_JOBS, job)
+        new_pods.append((subject, 1))
     verdict = verdict_on(findings, settings.policy, namespace)
     verdict.patch = editor.patch if verdict.allowed else []
-    _add_pods(verdict, [(subject, 1) for subject in subjects], may_be_mutated=not stage.mutates)
+    _add_pods(verdict, new_pods, may_be_mutated=not stage.mutates)
     return verdict
 
 

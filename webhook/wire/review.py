@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 from webhook.model.errors import InputError
 from webhook.model.text import shortened
 from webhook.wire.limits import check_depth, decode_json
+from webhook.wire.objects import Pod
 
 MAX_BODY = 7 * 2**20
 
@@ -52,15 +53,43 @@ class _Review(Struct, rename="camel", gc=False):
     api_version: str = "admission.k8s.io/v1"
 
 
-_REVIEWS = msgspec.json.Decoder(_Review)
+class PodCreation(AdmissionRequest, kw_only=True, gc=False):
+    """The commonest request, with its pod decoded in the same pass."""
+
+    object: Pod  # type: ignore[assignment]
+
+
+class _PodReview(_Review, gc=False):
+    request: PodCreation
+
+
+_REVIEWS, _POD_REVIEWS = msgspec.json.Decoder(_Review), msgspec.json.Decoder(_PodReview)
+_POD = GroupKind("", "Pod")
 
 
 def read_review(body: bytes) -> AdmissionRequest:
     check_depth(body)
-    review = decode_json(body, _REVIEWS, "an AdmissionReview")
+    review = _pod_review(body) or decode_json(body, _REVIEWS, "an AdmissionReview")
     if review.api_version != "admission.k8s.io/v1":
         raise InputError("only admission.k8s.io/v1 is served; set admissionReviewVersions to [v1]")
     return review.request
+
+
+def _pod_review(body: bytes) -> _Review | None:
+    # Only a guess, from how the API server writes, so that other reviews are not decoded twice.
+    start = body[:1024]
+    if b'"kind":"Pod"' not in start or b'"operation":"CREATE"' not in start:
+        return None
+    try:
+        review = decode_json(body, _POD_REVIEWS, "a pod's review")
+    except InputError:
+        return None
+    request = review.request
+    return (
+        review
+        if request.kind == _POD and request.operation == "CREATE" and not request.sub_resource
+        else None
+    )
 
 
 def allowed(uid: str, warnings: list[str], patch: list[dict[str, Any]]) -> bytes:
