@@ -1,7 +1,6 @@
 """What admission decides, and how the rules' findings become that."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from msgspec import Struct
 
@@ -11,6 +10,7 @@ from webhook.admission.workloads.rollout import Rollout
 from webhook.model.findings import Finding
 from webhook.model.policy import Policy
 from webhook.wire.objects import Pod
+from webhook.wire.requests import Request
 
 Checks = list[tuple[str, Callable[..., Iterable[Finding]]]]
 
@@ -75,10 +75,10 @@ def checks_of(what: str, groups: bool = True) -> Checks:
     return [(rule.name, check) for rule in rules if (check := getattr(rule, what))]
 
 
-def run(checks: Checks, *judged: Any) -> list[Finding]:
+def run(checks: Checks, judged: object, request: Request | None = None) -> list[Finding]:
     findings = []
     for name, check in checks:
-        for finding in check(*judged):
+        for finding in check(judged) if request is None else check(judged, request):
             finding.rule = name
             findings.append(finding)
     return findings

@@ -13,7 +13,7 @@ def check(workload: Workload) -> Findings:
         if pod_set.bare or not pod_set.containers:
             continue
         for amounts, container in _unread_amounts(pod_set.spec, pod_set.containers, pod_set.init_containers):
-            if names := workload.device_names(amounts.mapping):
+            if amounts.value and (names := workload.device_names(amounts.mapping)):
                 name = printable(shortened(names[0], 64))
                 problem = f"{name} is under {field_name(amounts.path)}, where no container gets it"
                 home = field_name((*container.path, "resources", "limits"))
@@ -29,10 +29,11 @@ def _unread_amounts(spec: Field, apps: list[Field], inits: list[Field]) -> Itera
         for section in _SECTIONS:
             yield container[section], container
             yield container["resource"][section], container
-        yield container["resources"], container
-        for key in container["resources"].mapping:
+        resources = container["resources"]
+        yield resources, container
+        for key in resources.mapping:
             if key not in _SECTIONS:
-                yield container["resources"][key], container
+                yield resources[key], container
 
 
 RULE = Rule(
