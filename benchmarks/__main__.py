@@ -40,7 +40,7 @@ _SEPARATE = {
     "packing": packing,
 }
 PARTS = (*_SEPARATE, *cluster.PARTS)
-_MOST_SECONDS = 3600
+_MOST_SECONDS = 5400
 
 
 def measure(rig: Rig, parts: Collection[str] = PARTS) -> None:
