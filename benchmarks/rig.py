@@ -39,7 +39,7 @@ class Sizes:
     backlog: int  # Waiting pods.
     settling: float  # The seconds for which a backlog counts as fresh.
     endings: int
-    ending_gap: float  # Seconds.
+    ending_gap: float  # Seconds. A pod that ends before its plugin has served it holds up the next bind.
     weeks: int  # Simulated, each from its own seed.
     days: float  # In each.
     checked_pods: int  # In one file.
@@ -90,7 +90,7 @@ SMALL = Sizes(
     backlog=5,
     settling=0,
     endings=2,
-    ending_gap=0,
+    ending_gap=0.2,
     weeks=1,
     days=0.5,
     checked_pods=50,
