@@ -9,7 +9,7 @@ from benchmarks.figures import expect
 from benchmarks.rig import APPLICANTS, Rig, let_watches_settle
 from tests.sandbox import manifests
 from tests.sandbox.manifests import AMD, CHIPS
-from tests.sandbox.oracle import DIES, SOFT, TEMPLATE, Ask, Host, Resident, Shape, place
+from tests.sandbox.oracle import DIES, SOFT, TEMPLATE, Ask, Host, Resident, Shape, given, place
 
 _TEMPLATES = {
     DIES: (16384, 32768),
@@ -179,6 +179,8 @@ def _host(name: str, chip: str, paired: bool, random_: random.Random) -> Host:
     for number in range(random_.randint(0, 2 * devices)):
         shape = _shape(chip, paired, random_, [host])
         if rows := place(host, shape, order=random_.sample(range(devices), devices)):
+            # It asks for what it is given, so that both sides book the same for it.
+            shape = shape._replace(asks=tuple(given(host, shape, rows)))
             host.residents.append(Resident(f"{name}-pod-{number}", shape, rows))
     return host
 
