@@ -36,6 +36,8 @@ def run(rig: Rig, hosts: list[Host]) -> None:
     ):
         waits = sides[side][age]
         detail = f"{_ms(max(waits))} against {_ms(usual)}; the median is {_ms(statistics.median(waits))}"
+        if most and (slow := [wait for wait in waits if wait > most * usual]):
+            detail += f"; {len(slow)} of {len(waits)} were slow, for {rounded(sum(slow))} s in all"
         rig.results.add(f"backlog.{side}.{age}", title, max(waits) / usual, detail, most=most)
     ours, stock = sides["chart"]["taken"], sides["stock"]["taken"]
     ratio, margin = paired_ratio(stock, ours)
@@ -58,10 +60,11 @@ def _measure(rig: Rig, hosts: list[Host], overrides: dict) -> dict[str, list[flo
             api.create, [objects.pod(f"waiter-{n:04}", _WAITER, APPLICANTS) for n in range(sizes.backlog)]
         )
         trial.newcomer()  # It has had its first try at all the others once this one is bound.
-        settled = time.monotonic() + sizes.settling
+        began = time.monotonic()
         seconds["fresh"] = [trial.newcomer() for _ in range(sizes.endings if overrides is _PATIENT else 1)]
         if overrides is not _PATIENT:
-            while time.monotonic() < settled:
+            # The first newcomer stood behind the whole queue, so its wait is this machine's round.
+            while time.monotonic() - began < sizes.settling * seconds["fresh"][0]:
                 seconds["fresh"].append(trial.newcomer())
             seconds["standing"] = [trial.newcomer() for _ in range(sizes.endings)]
             seconds["taken"] = [trial.free_a_node() for _ in range(sizes.endings)]

@@ -37,7 +37,7 @@ class Sizes:
     waiting_gangs: int
     gang_calls: int  # To our filter, in each round with and without the waiting gangs.
     backlog: int  # Waiting pods.
-    settling: float  # The seconds for which a backlog counts as fresh.
+    settling: int  # The rounds of the queue for which a backlog counts as fresh.
     endings: int
     ending_gap: float  # Seconds. A pod that ends before its plugin has served it holds up the next bind.
     weeks: int  # Simulated, each from its own seed.
@@ -65,7 +65,7 @@ FULL = Sizes(
     waiting_gangs=20,
     gang_calls=66,
     backlog=2000,
-    settling=75,
+    settling=6,  # A back-off doubles six times on its way from 1 s to 60 s.
     endings=12,
     ending_gap=0.5,
     weeks=3,
