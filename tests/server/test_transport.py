@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import socket
 import ssl
+import struct
 import threading
+import weakref
 
 import pytest
 import uvloop
@@ -81,6 +83,16 @@ def test_a_used_connection_is_bounded_too(monkeypatch, bound, rest):
         monkeypatch.setattr(transport, bound, 0.1)
         connection.sendall(rest)
         assert connection.recv(4096) == b""
+
+
+def test_a_connection_that_was_reset_is_not_kept():
+    with connected() as (connection, listener, _):
+        connection.sendall(UNREAD + b"ab")
+        assert connection.recv(4096).startswith(b"HTTP/1.1 200")
+        (kept,) = map(weakref.ref, listener.server_state.connections)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        connection.close()
+        wait_for(lambda: kept() is None, "the connection to be freed", 10)
 
 
 def test_a_silent_tls_client_does_not_hold_up_the_stop():

@@ -112,7 +112,8 @@ class _Connection(asyncio.Protocol):
         if self._peers.get(self._ends) is self:
             del self._peers[self._ends]
         del self._parser  # It refers back to us.
-        self._http.connection_lost(exc)
+        # Told of an error, uvicorn would keep the connection and its TLS buffers until it timed out.
+        self._http.connection_lost(None)
 
     def pause_writing(self) -> None:
         self._http.pause_writing()
