@@ -1,5 +1,6 @@
 """The binder, the queue, the preemptor and the mirror. One file, so that they share one API server."""
 
+import gc
 import json
 import time
 
@@ -385,3 +386,8 @@ class TestMirror:
         scene.end(pod)
         rig.mirror.adopt(msgspec.convert(pod, Pod))
         assert uid(pod) not in rig.ledger.bound
+
+
+def test_garbage_is_collected_as_usual_once_the_cluster_is_read(rig):
+    rig.move(1)
+    assert gc.get_threshold()[0] <= 2000  # Python's own is 700 or 2,000, by version.

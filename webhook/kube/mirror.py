@@ -26,6 +26,7 @@ SUCCEEDED_MEMBERS = {"fieldSelector": "status.phase=Succeeded", "labelSelector":
 _ECHO_SECONDS = 0.5
 _TICK_SECONDS = 0.5
 _OBJECTS_A_COLLECTION = 20_000  # More than a page of a list holds, and those are freed without one.
+_USUAL_COLLECTIONS = gc.get_threshold()
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +113,8 @@ class Mirror:
             await self.until(lambda: self.unsynced is None)
             # The collector would walk the whole ledger, in the middle of a request, to free nothing.
             gc.freeze()
+            # Broken connections are garbage of few objects and large buffers, so they must not wait long.
+            gc.set_threshold(*_USUAL_COLLECTIONS)
             log.info("synced", extra={"nodes": len(self.ledger.nodes), "device_pods": len(self.ledger.bound)})
             while True:
                 self.ledger.bookings.advance(self.now())
