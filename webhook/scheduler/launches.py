@@ -159,6 +159,9 @@ class Launches:
         )
         written = dict(zip(launch.pods, await asyncio.gather(*writes, return_exceptions=True), strict=True))
         failures = [each for each in written.values() if not isinstance(each, int)]
+        versions = [each for each in written.values() if isinstance(each, int)]
+        if not failures:
+            failures += await self._catch_up(launch, max(versions))
         if failures:
             cause = failures[0] or self._no_longer_fits(launch)
             self.give_up(launch, str(cause or "another scheduler has planned for it"))
@@ -173,6 +176,13 @@ class Launches:
                 await swap_record(
                     self._mirror, launch.pods[uid], PLAN, self._ledger.bookings.get(uid, PLAN), None
                 )
+
+    async def _catch_up(self, launch: Launch, version: int) -> list[BaseException]:
+        """Returns what failed. A leader that was paused may not have heard of what another has bound."""
+        namespace = next(iter(launch.pods.values())).namespace
+        nodes = set(self.nodes(launch.gang).values())
+        reads = (self._mirror.catch_up(version, node, namespace) for node in nodes)
+        return [each for each in await asyncio.gather(*reads, return_exceptions=True) if each]
 
     async def _write_plan(self, pod: Applicant, earlier: Booking | None, plan: Booking | None) -> int | None:
         """Only another plan for binding stops it. A turn may have been written or erased since it began."""
@@ -190,12 +200,18 @@ class Launches:
         gang = ledger.gangs.get(launch.gang)
         group = Group(members, launch.gang, completes=bool(gang and gang.bound))
         simulation = self._mirror.simulation().as_seen_by(group)
+        seats = []
         for member in members:
             booking = ledger.bookings.get(member.applicant.uid)
             if booking is None or member.applicant.uid not in ledger.waiting:
                 return f"{member.applicant.name} no longer waits"
-            node = booking.holding.node
-            if why := Options(simulation, member, {node}).refusal(node):
-                return f"{member.applicant.name} no longer fits on {node}: {why.text}"
+            seats.append(booking.holding)
             simulation.place(booking.holding)
+        # As their binds will do: each takes devices afresh, beside those of all the others.
+        for member, seat in zip(members, seats, strict=True):
+            simulation.remove(seat)
+            options = Options(simulation, member, {seat.node})
+            if why := options.refusal(seat.node):
+                return f"{member.applicant.name} no longer fits on {seat.node}: {why.text}"
+            simulation.place(options.holding_on(seat.node))
         return None
