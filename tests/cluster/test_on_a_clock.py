@@ -191,6 +191,17 @@ class TestBinder:
             rig.move(seconds)
             assert (node in binder.stalled_nodes()) == stalled
 
+    def test_no_member_is_bound_if_a_seat_was_taken_before_the_watch_told_of_it(self, rig, scene, proxy):
+        node = scene.npus(2)
+        members = [scene.waiter(annotations=membership("g", 2, rank)) for rank in range(2)]
+        assert rig.call(lambda: [rig.filter(member, node) for member in members]) == [[node], [node]]
+        proxy.freeze()
+        scene.unseen_occupant(node)
+        binds = [rig.binding(member, node) for member in members]
+        errors = [rig.run(bind) for bind in binds]
+        assert [scene.api.refresh(member)["spec"].get("nodeName") for member in members] == [None, None]
+        assert all("plan was given up" in error and "no longer fits" in error for error in errors)
+
 
 class TestQueue:
     def test_only_a_pod_that_now_fits_is_woken_and_only_once(self, scene):
@@ -245,17 +256,6 @@ class TestQueue:
             rig.move(seconds)
             launches.sweep()
             assert bool(launches.of_pod) == stands
-
-    def test_no_member_is_bound_if_a_seat_was_taken_before_the_watch_told_of_it(self, rig, scene, proxy):
-        node = scene.npus(2)
-        members = [scene.waiter(annotations=membership("g", 2, rank)) for rank in range(2)]
-        assert rig.call(lambda: [rig.filter(member, node) for member in members]) == [[node], [node]]
-        proxy.freeze()
-        scene.unseen_occupant(node)
-        binds = [rig.binding(member, node) for member in members]
-        errors = [rig.run(bind) for bind in binds]
-        assert [scene.api.refresh(member)["spec"].get("nodeName") for member in members] == [None, None]
-        assert all("plan was given up" in error and "no longer fits" in error for error in errors)
 
     def test_a_pod_that_does_not_come_for_its_room_has_it_kept_only_once(self, rig, scene):
         node = scene.npus(1)
@@ -398,7 +398,6 @@ class TestMirror:
         rig.mirror.adopt(msgspec.convert(pod, Pod))
         assert uid(pod) not in rig.ledger.bound
 
-
-def test_garbage_is_collected_as_usual_once_the_cluster_is_read(rig):
-    rig.move(1)
-    assert gc.get_threshold()[0] <= 2000  # Python's own is 700 or 2,000, by version.
+    def test_garbage_is_collected_as_usual_once_the_cluster_is_read(self, rig):
+        rig.move(1)
+        assert gc.get_threshold()[0] <= 2000  # Python's own is 700 or 2,000, by version.
