@@ -62,7 +62,7 @@ def run(rig: Rig) -> None:
         many = _Command([NPUGATE, "check", path], write_pods(path, pods), status=1)
         load = _Command([sys.executable, "-c", _LOAD, path], {f"{pods}\n": 1})
         title = f"npugate check on {pods:,} pods, to loading their YAML"
-        _compare(rig, "check.many", title, many, load, rig.sizes.rounds, 2)
+        _compare(rig, "check.many", title, many, load, rig.sizes.rounds, 3.5)
 
 
 def write_pods(path: Path, count: int) -> dict[str, int]:

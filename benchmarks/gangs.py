@@ -15,7 +15,7 @@ from benchmarks.fleet import DEVICES
 from benchmarks.rig import APPLICANTS, RESIDENTS, Rig, let_watches_settle
 from tests.sandbox import Kubelet, wait_for
 from tests.sandbox.oracle import DIES, Ask, Host, Shape
-from webhook.filter.turns import MOST_TURNS
+from webhook.planning.long_waiters import MOST_WAITERS
 from webhook.wire.keys import PLAN
 
 _WHOLE_NODE = Shape(DIES, (Ask(DEVICES),))
@@ -109,7 +109,7 @@ def _bind(rig: Rig, pods: list[dict], hosts: list[Host], kubelet: Kubelet) -> tu
 def _compare_filters(rig: Rig, server: servers.Server, hosts: list[Host]) -> None:
     sizes = rig.sizes
     rig.plane.namespace(_WAITING)
-    trial = Trial(rig, server, hosts, kept_nodes=MOST_TURNS * sizes.waiting_gang)
+    trial = Trial(rig, server, hosts, kept_nodes=MOST_WAITERS * sizes.waiting_gang)
     trial.cold()
     quiet, crowded, retries = [], [], []
     for _ in range(sizes.rounds):

@@ -18,9 +18,9 @@ from webhook.config import load_settings
 from webhook.filter.options import Options
 from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
-from webhook.model.booking import Booking
 from webhook.model.group import Member
 from webhook.model.policy import Settings
+from webhook.model.reservation import Purpose, Reservation
 
 _NODES, _DEVICES = 6, 16
 _DEPARTURES = 0.3
@@ -69,20 +69,22 @@ class Ours:
     """The extender's own Chooser, in process: over HTTP it names no devices until the pod is bound."""
 
     def __init__(self, hosts: list[Host], settings: Settings, annotations: dict[str, str]) -> None:
-        self._ledger, self._annotations = inprocess.ledger_of(hosts, settings), annotations
-        self._rankings = Rankings(self._ledger)
+        self._cache, self._annotations = inprocess.cache_of(hosts, settings), annotations
+        self._rankings = Rankings(self._cache)
 
     def arrive(self, name: str, shape: Shape) -> tuple[str, Rows] | None:
-        applicant = inprocess.applicant(name, shape, self._ledger.settings, self._annotations)
-        if holding := Options(
-            Simulation(self._rankings), Member(applicant, self._ledger.nodes.keys(), True)
+        pending = inprocess.pod(name, shape, self._cache.settings, self._annotations)
+        if allocation := Options(
+            Simulation(self._rankings), Member(pending, self._cache.nodes.keys(), True)
         ).best():
-            self._ledger.bookings.put(holding.uid, Booking(holding, "binding", math.inf))
-            return holding.node, (tuple(int(grant.device.rpartition("-")[2]) for grant in holding.grants),)
+            self._cache.reservations.put(allocation.uid, Reservation(allocation, Purpose.BINDING, math.inf))
+            return allocation.node, (
+                tuple(int(grant.device.rpartition("-")[2]) for grant in allocation.shares),
+            )
         return None
 
     def depart(self, name: str) -> None:
-        self._ledger.bookings.drop(f"{APPLICANTS}/{name}")
+        self._cache.reservations.drop(f"{APPLICANTS}/{name}")
 
 
 class Theirs:
@@ -105,7 +107,7 @@ class Theirs:
 
     def depart(self, name: str) -> None:
         self._rig.delete_pods(APPLICANTS, name)
-        # A call that offers no node drops the booking at once, where the watch might lag.
+        # A call that offers no node drops the reservation at once, where the watch might lag.
         self._server.filter(self._pods.pop(name), [])
 
     def clear(self) -> None:

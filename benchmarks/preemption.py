@@ -10,14 +10,14 @@ from benchmarks.fleet import CARDS, DEVICES
 from benchmarks.rig import Rig
 from tests.sandbox.oracle import DIES, SOFT, Ask, Host, Shape, place
 from webhook.config import load_settings
-from webhook.filter.group import Seat
 from webhook.filter.options import Options
-from webhook.filter.preempt import plan_preemption
+from webhook.filter.placing import Candidate
 from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
-from webhook.model.demand import Applicant
+from webhook.model.demand import PendingPod
 from webhook.model.group import alone
-from webhook.state.ledger import Ledger
+from webhook.planning.preemption import plan_preemption
+from webhook.state.cache import ClusterCache
 
 _PRIORITIES = (0, 0, 100, 100, 500, 2000)
 _PREEMPTOR = 1000
@@ -44,11 +44,11 @@ def run(rig: Rig) -> None:
         }
         for host in hosts.values():
             fleet.fill(host, tenants, [1] * len(tenants), random_)
-        ledger = inprocess.ledger_of(list(hosts.values()), settings, _PRIORITIES)
+        cache = inprocess.cache_of(list(hosts.values()), settings, _PRIORITIES)
         pairs = []
         for shape in shapes:
-            applicant = inprocess.applicant("preemptor", shape, settings, priority=_PREEMPTOR)
-            rounds = [_round(ledger, applicant) for _ in range(1 + rig.sizes.rounds)]
+            pending = inprocess.pod("preemptor", shape, settings, priority=_PREEMPTOR)
+            rounds = [_round(cache, pending) for _ in range(1 + rig.sizes.rounds)]
             _check(rounds[0][2], shape, hosts)
             pairs.append([1000 * statistics.median(each[column] for each in rounds[1:]) for column in (0, 1)])
         rig.results.raw.setdefault("preemption_ms", {})[name] = pairs
@@ -60,24 +60,24 @@ def run(rig: Rig) -> None:
         rig.results.add(f"preemption.{name}", title, search / refusal, detail, most=5)
 
 
-def _round(ledger: Ledger, applicant: Applicant) -> tuple[float, float, Seat | None]:
+def _round(cache: ClusterCache, pending: PendingPod) -> tuple[float, float, Candidate | None]:
     """A filter that finds no room has to say why for each node, so that is part of its cost."""
     started = time.process_time()
-    simulation, group = Simulation(Rankings(ledger)), alone(applicant, ledger.nodes.keys(), vouched=True)
+    simulation, group = Simulation(Rankings(cache)), alone(pending, cache.nodes.keys(), passed_filters=True)
     options = Options(simulation, group.members[0])
     expect(options.best() is None, "a full cluster had room")
-    for node in ledger.nodes:
+    for node in cache.nodes:
         options.refusal(node)
     refused = time.process_time()
     plan = next(iter(plan_preemption(simulation, group, time.time())), None)
     return refused - started, time.process_time() - refused, plan
 
 
-def _check(plan: Seat | None, shape: Shape, hosts: dict[str, Host]) -> None:
+def _check(plan: Candidate | None, shape: Shape, hosts: dict[str, Host]) -> None:
     expect(
         plan and all(pod.priority < _PREEMPTOR for pod in plan.victims), f"a wrong plan for {shape}: {plan}"
     )
-    host, victims = hosts[plan.holding.node], {pod.name for pod in plan.victims}
+    host, victims = hosts[plan.allocation.node], {pod.name for pod in plan.victims}
 
     def fits_without(names: set[str]) -> bool:
         return bool(place(host.without(names), shape))

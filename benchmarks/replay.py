@@ -1,4 +1,4 @@
-"""Plays jobs through the product's ledger, placement and turns, on a simulated clock."""
+"""Plays jobs through the product's cache, placement and turns, on a simulated clock."""
 
 import heapq
 import math
@@ -12,17 +12,18 @@ from benchmarks.fleet import DEVICES
 from benchmarks.rig import APPLICANTS
 from benchmarks.workload import Job
 from tests.sandbox.oracle import DIES, Ask, Host, Shape
-from webhook.filter.gangs import group_for
-from webhook.filter.group import Seat, place_group
+from webhook.filter.members import group_for
+from webhook.filter.placing import Candidate, place_group
 from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
-from webhook.filter.turns import Turns
-from webhook.model.booking import Booking
-from webhook.model.demand import Applicant
+from webhook.model.allocation import Allocation
+from webhook.model.demand import PendingPod
 from webhook.model.group import Group, alone
-from webhook.model.holding import Holding
 from webhook.model.policy import Settings
-from webhook.state.ledger import Ledger
+from webhook.model.reservation import Purpose, Reservation
+from webhook.planning.long_waiters import LongWaiters
+from webhook.scheduler.reservations import Reservations
+from webhook.state.cache import ClusterCache
 from webhook.wire.objects import Node, Pod
 from webhook.wire.times import write_time
 
@@ -39,26 +40,29 @@ class Replay:
         self.starts: dict[int, int] = {}  # By the job's place in the list.
         self.news: Counter[str] = Counter()
         self._jobs = jobs
-        self._ledger = ledger = Ledger(msgspec.structs.replace(settings, scheduler_name=objects.SCHEDULER))
-        self._rankings = Rankings(ledger)
-        self._turns = Turns(self._rankings, self._group_of)
-        self._waiting: dict[int, Applicant] = {}  # Each job's first pod.
-        self._endings: list[tuple[int, int, list[Holding]]] = []  # A heap, by time and job.
+        self._cache = cache = ClusterCache(
+            msgspec.structs.replace(settings, scheduler_name=objects.SCHEDULER)
+        )
+        self._rankings = Rankings(cache)
+        self._reservations = Reservations(cache)
+        self._waiters = LongWaiters(self._rankings, self._group_of)
+        self._waiting: dict[int, PendingPod] = {}  # Each job's first pod.
+        self._endings: list[tuple[int, int, list[Allocation]]] = []  # A heap, by time and job.
         for number in range(nodes):
             node = objects.node(Host(f"node-{number:04}", DIES, DEVICES, paired=True))
             node["metadata"]["labels"][objects.SUPER_POD] = str(number // SUPER_POD_NODES)
-            ledger.observe_node(msgspec.convert(node, Node))
-        self._busy: dict[str, set[str]] = {node: set() for node in ledger.nodes}  # Dies, by our own count.
+            cache.observe_node(msgspec.convert(node, Node))
+        self._busy: dict[str, set[str]] = {node: set() for node in cache.nodes}  # Dies, by our own count.
 
     def run(self, seconds: int) -> "Replay":
         arrivals, now = deque(enumerate(self._jobs)), 0
         while now < seconds:
-            self._ledger.bookings.advance(_EPOCH + now)
+            self._cache.reservations.advance(_EPOCH + now)
             while self._endings and self._endings[0][0] <= now:
                 self._end(heapq.heappop(self._endings)[2])
             while arrivals and arrivals[0][1].arrives <= now:
                 self._submit(*arrivals.popleft())
-            # As in the extender, room that has come free goes to a turn before any pod can take it.
+            # As in the extender, room that has come free goes to a long waiter before any pod can take it.
             gave_up = self._review(now)
             if self._start_what_fits(now) or gave_up:
                 self._review(now)
@@ -66,14 +70,14 @@ class Replay:
         return self
 
     def _next_alarm(self, now: int) -> float:
-        delay = self._ledger.settings.reserve_after
+        delay = self._cache.settings.reserve_after
         times = [self._jobs[number].arrives + delay for number in self._waiting]
-        times += [turn.until - _EPOCH for turn in self._turns.held.values()]
+        times += [waiter.until - _EPOCH for waiter in self._waiters.chosen.values()]
         times += [ending[0] for ending in self._endings[:1]]
         return min((time for time in times if time > now), default=math.inf)
 
     def _review(self, now: int) -> bool:
-        news = [what for what, _ in self._turns.review(_EPOCH + now)]
+        news = [what for what, _ in self._reservations.review_waiters(self._waiters, _EPOCH + now)]
         self.news.update(news)
         return "given up" in news
 
@@ -86,49 +90,49 @@ class Replay:
                 "uid": f"{name}-{rank}",
                 "creationTimestamp": write_time(_EPOCH + job.arrives),
             }
-            self._ledger.observe_pod(msgspec.convert(pod, Pod))
-        self._waiting[number] = self._ledger.waiting[f"{name}-0"]
+            self._cache.observe_pod(msgspec.convert(pod, Pod))
+        self._waiting[number] = self._cache.waiting[f"{name}-0"]
 
-    def _group_of(self, pod: Applicant) -> Group:
-        ledger, nodes = self._ledger, self._ledger.nodes_for(pod.host)
+    def _group_of(self, pod: PendingPod) -> Group:
+        cache, nodes = self._cache, self._cache.nodes_for(pod.host)
         if pod.gang is None:
             return alone(pod, nodes)
-        return group_for(ledger.gangs.get(pod.gang.key), pod, ledger, lambda _: nodes)
+        return group_for(cache.gangs.get(pod.gang.key), pod, cache, lambda _: nodes)
 
     def _start_what_fits(self, now: int) -> bool:
-        """True if a job whose turn it was has started."""
-        refused, took_turn = set(), False
+        """True if a job with a reservation has started."""
+        refused, was_reserved = set(), False
         for number, pod in list(self._waiting.items()):
-            job, has_turn = self._jobs[number], pod.uid in self._ledger.bookings.kept
+            job, is_reserved = self._jobs[number], pod.uid in self._cache.reservations.idle
             # A younger job sees no more room than an older one of its size did.
-            if ((job.pods, job.dies) in refused and not has_turn) or not self._has_idle_dies_for(job):
+            if ((job.pods, job.dies) in refused and not is_reserved) or not self._has_idle_dies_for(job):
                 continue
             group = self._group_of(pod)
-            if seats := place_group(Simulation(self._rankings).as_seen_by(group), group):
-                self._start(number, seats, now)
-                took_turn |= has_turn
+            if candidates := place_group(Simulation(self._rankings).as_seen_by(group), group):
+                self._start(number, candidates, now)
+                was_reserved |= is_reserved
             else:
                 refused.add((job.pods, job.dies))
-        return took_turn
+        return was_reserved
 
     def _has_idle_dies_for(self, job: Job) -> bool:
         """It spares most of the searches that would fail."""
         return sum(len(busy) + job.dies <= DEVICES for busy in self._busy.values()) >= job.pods
 
-    def _start(self, number: int, seats: list[Seat], now: int) -> None:
-        job, holdings = self._jobs[number], [seat.holding for seat in seats]
-        expect(len(holdings) == job.pods, f"{len(holdings)} pods of {job} were placed")
-        for holding in holdings:
-            dies, busy = {use.device for use in holding.uses}, self._busy[holding.node]
+    def _start(self, number: int, candidates: list[Candidate], now: int) -> None:
+        job, allocations = self._jobs[number], [each.allocation for each in candidates]
+        expect(len(allocations) == job.pods, f"{len(allocations)} pods of {job} were placed")
+        for allocation in allocations:
+            dies, busy = {use.device for use in allocation.uses}, self._busy[allocation.node]
             expect(len(dies - busy) == job.dies, f"a pod of {job} was given {dies}")
             busy |= dies
-            self._ledger.bookings.put(holding.uid, Booking(holding, "binding", math.inf))
-            self._ledger.assume_bound(holding.uid, 0, _EPOCH + now)
+            self._cache.reservations.put(allocation.uid, Reservation(allocation, Purpose.BINDING, math.inf))
+            self._cache.assume_bound(allocation.uid, 0, _EPOCH + now)
         self.starts[number] = now
         del self._waiting[number]
-        heapq.heappush(self._endings, (now + job.runs, number, holdings))
+        heapq.heappush(self._endings, (now + job.runs, number, allocations))
 
-    def _end(self, holdings: list[Holding]) -> None:
-        for holding in holdings:
-            self._busy[holding.node] -= {use.device for use in holding.uses}
-            self._ledger.forget_pod(holding.uid)
+    def _end(self, allocations: list[Allocation]) -> None:
+        for allocation in allocations:
+            self._busy[allocation.node] -= {use.device for use in allocation.uses}
+            self._cache.forget_pod(allocation.uid)

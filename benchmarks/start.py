@@ -10,7 +10,7 @@ from benchmarks.filtering import scrape
 from benchmarks.rig import Rig
 from tests.sandbox import wait_for
 from tests.sandbox.release import NAMESPACE
-from webhook.kube.mirror import SUCCEEDED_MEMBERS, UNFINISHED
+from webhook.kube.informers import SUCCEEDED_MEMBERS, UNFINISHED
 from webhook.kube.watch import PAGE_SIZE
 
 _LISTS = (("nodes", {}), ("pods", {"fieldSelector": UNFINISHED}), ("pods", SUCCEEDED_MEMBERS))

@@ -14,11 +14,11 @@ from webhook.config import load_settings
 from webhook.filter.options import Options
 from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
-from webhook.model.booking import Booking
 from webhook.model.group import alone
-from webhook.state.ledger import Ledger
+from webhook.model.reservation import Purpose, Reservation
+from webhook.state.cache import ClusterCache
 from webhook.wire.allocation import binding_annotations
-from webhook.wire.demands import read_applicant
+from webhook.wire.demands import read_pending_pod
 from webhook.wire.objects import Node, Pod, ResourceQuota
 from webhook.wire.review import read_review
 from webhook.wire.times import write_time
@@ -85,11 +85,11 @@ def in_gang(gang, size, rank, dies, block=None):
 
 
 class Cluster:
-    """A ledger, fed with manifests. Pods are bound through the annotations that the plugins read."""
+    """A cache, fed with manifests. Pods are bound through the annotations that the plugins read."""
 
     def __init__(self, *nodes, settings=DEFAULTS):
-        self.ledger = Ledger(settings)
-        self.rankings = Rankings(self.ledger)
+        self.cache = ClusterCache(settings)
+        self.rankings = Rankings(self.cache)
         self.objects = {}
         self._serial = itertools.count(1)
         for node in nodes:
@@ -102,9 +102,9 @@ class Cluster:
         metadata.setdefault("creationTimestamp", write_time(NOW - 100_000 + version))
         self.objects[manifest["kind"], metadata["name"]] = manifest
         kind, observe = {
-            "Node": (Node, self.ledger.observe_node),
-            "Pod": (Pod, self.ledger.observe_pod),
-            "ResourceQuota": (ResourceQuota, self.ledger.quotas.observe),
+            "Node": (Node, self.cache.observe_node),
+            "Pod": (Pod, self.cache.observe_pod),
+            "ResourceQuota": (ResourceQuota, self.cache.quotas.observe),
         }[manifest["kind"]]
         observe(msgspec.convert(copy.deepcopy(manifest), kind))
         return manifest
@@ -112,9 +112,9 @@ class Cluster:
     def delete(self, manifest):
         del self.objects[manifest["kind"], manifest["metadata"]["name"]]
         if manifest["kind"] == "Node":
-            self.ledger.forget_node(manifest["metadata"]["name"])
+            self.cache.forget_node(manifest["metadata"]["name"])
         else:
-            self.ledger.forget_pod(manifest["metadata"]["uid"])
+            self.cache.forget_pod(manifest["metadata"]["uid"])
 
     def quota(self, hard, namespace="default", name="devices"):
         metadata = {"name": name, "namespace": namespace}
@@ -127,8 +127,8 @@ class Cluster:
 
     def group(self, pod, *nodes):
         pod["metadata"].setdefault("uid", f"uid-{pod['metadata']['name']}")
-        applicant = read_applicant(msgspec.convert(pod, Pod), self.ledger.settings)
-        return alone(applicant, frozenset(nodes or self.ledger.nodes), vouched=True)
+        pending = read_pending_pod(msgspec.convert(pod, Pod), self.cache.settings)
+        return alone(pending, frozenset(nodes or self.cache.nodes), passed_filters=True)
 
     def simulation(self, group):
         return Simulation(self.rankings).as_seen_by(group)
@@ -138,22 +138,22 @@ class Cluster:
         return Options(self.simulation(group), group.members[0])
 
     def reserve(self, pod, until=NOW + 30):
-        holding = self.options(pod).best()
-        self.ledger.bookings.put(holding.uid, Booking(holding, "binding", until))
+        allocation = self.options(pod).best()
+        self.cache.reservations.put(allocation.uid, Reservation(allocation, Purpose.BINDING, until))
 
     def place(self, pod, *nodes):
         """Binds the pod to the best node and returns its holding, or None."""
-        holding = self.options(pod, *nodes).best()
-        if holding:
-            catalogue = self.ledger.settings.catalogue
-            written = binding_annotations(holding, self.ledger.nodes[holding.node], catalogue, NOW)
-            self.bind(pod, holding.node, written)
-        return holding
+        allocation = self.options(pod, *nodes).best()
+        if allocation:
+            catalogue = self.cache.settings.catalogue
+            written = binding_annotations(allocation, self.cache.nodes[allocation.node], catalogue, NOW)
+            self.bind(pod, allocation.node, written)
+        return allocation
 
     def add(self, *containers, on=(), **options):
         """A new pod, which must fit."""
         pod = self.pod(*containers, **options)
-        assert self.place(pod, *on), self.options(pod).refusal((on or list(self.ledger.nodes))[0]).text
+        assert self.place(pod, *on), self.options(pod).refusal((on or list(self.cache.nodes))[0]).text
         return pod
 
     def bind(self, pod, node, annotations):
@@ -177,7 +177,7 @@ class Cluster:
 
     def indexes(self, pod):
         """The device indexes of each container."""
-        grants = self.ledger.bound[pod["metadata"]["uid"]].grants
+        grants = self.cache.bound[pod["metadata"]["uid"]].shares
         return [
             sorted(int(grant.device.rpartition("-")[2]) for grant in grants if grant.position == position)
             for position in range(len(manifests.containers_of(pod)))

@@ -31,7 +31,7 @@ def load_settings(
     device_config_path: str | None = None,
     installed: Mapping[str, str] = NOTHING,
 ) -> Settings:
-    """With no file, that of the `installed` ConfigMap applies, else the built-in catalogue and defaults."""
+    """Reads the settings from these files, else from the `installed` ConfigMap, else the defaults."""
 
     def content(path: str | None, key: str) -> bytes | None:
         if path is not None:
@@ -80,7 +80,7 @@ def drift(settings: Settings, plugin_config: str | None) -> str | None:
 
 
 def read_file(path: str, limit: int) -> bytes:
-    """The path `-` is standard input."""
+    """Reads a file of at most `limit` bytes. The path `-` is standard input."""
     data = bytearray()
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:

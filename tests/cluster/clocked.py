@@ -10,7 +10,7 @@ import msgspec
 from tests.offline import DEFAULTS
 from webhook.kube.api import connect
 from webhook.scheduler.bind import BindError
-from webhook.scheduler.verbs import Scheduler
+from webhook.scheduler.extender import Scheduler
 from webhook.wire.extender import BindRequest, Offer
 from webhook.wire.objects import Pod
 
@@ -51,9 +51,9 @@ class Clocked:
         """Only what is written in the cluster is kept."""
         self._stop()
         self.scheduler = self.call(lambda: Scheduler(self._api, DEFAULTS, LOCK_TIMEOUT, lambda: self.now))
-        self.mirror, self.ledger = self.scheduler.mirror, self.scheduler.ledger
-        self.start(self.mirror.run())
-        self.until(lambda: self.mirror.unsynced is None)
+        self.informers, self.cache = self.scheduler.informers, self.scheduler.cache
+        self.start(self.informers.run())
+        self.until(lambda: self.informers.unsynced is None)
 
     def run(self, awaitable):
         return self._runner.run(asyncio.wait_for(awaitable, _PATIENCE))
@@ -86,7 +86,7 @@ class Clocked:
 
     def see(self, manifest):
         """Waits until the watches have brought this state of a pod."""
-        self.until(lambda: self.mirror.pods_version >= int(manifest["metadata"]["resourceVersion"]))
+        self.until(lambda: self.informers.pods_version >= int(manifest["metadata"]["resourceVersion"]))
         return manifest
 
     def filter(self, pod, *nodes):

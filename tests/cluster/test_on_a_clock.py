@@ -1,4 +1,4 @@
-"""The binder, the queue, the preemptor and the mirror. One file, so that they share one API server."""
+"""The binder, the queue, the preemptor and the informers. One file, so that they share one API server."""
 
 import gc
 import json
@@ -11,10 +11,10 @@ from tests.cluster.clocked import LOCK_TIMEOUT, Clocked
 from tests.offline import B3
 from tests.sandbox.manifests import LOCK, annotations_of, membership, rows_key
 from tests.sandbox.site import Site
-from webhook.filter.group import place_group
+from webhook.filter.placing import place_group
 from webhook.model.group import alone
-from webhook.scheduler import gangs
 from webhook.scheduler.bind import Binder
+from webhook.scheduler.gang import planner
 from webhook.scheduler.lock import NodeLocks
 from webhook.wire.keys import ATTEMPT, FENCED_LOCK, PREEMPTING
 from webhook.wire.objects import Pod
@@ -24,7 +24,7 @@ ONE = {B3: 1}
 
 
 class Scene(Site):
-    """A site whose changes the mirror has seen by the time that each call returns."""
+    """A site whose changes the informers has seen by the time that each call returns."""
 
     def __init__(self, plane, rig):
         super().__init__(plane, admit=False)
@@ -32,7 +32,7 @@ class Scene(Site):
 
     def npus(self, count):
         name = self.node(B3, count)
-        self.rig.until(lambda: name in self.rig.ledger.nodes)
+        self.rig.until(lambda: name in self.rig.cache.nodes)
         return name
 
     def waiter(self, container=ONE, priority=1, **options):
@@ -69,7 +69,7 @@ class Scene(Site):
 
     def end(self, pod):
         self.api.delete(self.api.path(pod), gracePeriodSeconds=0)
-        self.rig.until(lambda: uid(pod) not in self.rig.ledger.pod_versions)
+        self.rig.until(lambda: uid(pod) not in self.rig.cache.pod_versions)
 
     def marks(self):
         return {uid(pod): annotations_of(pod).get(ATTEMPT) for pod in self.api.items(self.pods_path)}
@@ -82,12 +82,12 @@ class Scene(Site):
 
     def preempt(self, pod, node):
         """Returns the pods that are terminating afterwards."""
-        group = alone(self.rig.ledger.waiting[uid(pod)], {node}, vouched=True)
+        group = alone(self.rig.cache.waiting[uid(pod)], {node}, passed_filters=True)
         self.rig.run(self.rig.scheduler.preemptor.preempt(group))
         pods = self.api.items(self.pods_path)
         return {uid(each) for each in pods if "deletionTimestamp" in each["metadata"]}
 
-    def claim(self, pod):
+    def nomination(self, pod):
         return json.loads(annotations_of(self.api.refresh(pod)).get(PREEMPTING, "null"))
 
 
@@ -173,7 +173,7 @@ class TestBinder:
         node, holder = scene.npus(1), scene.waiter()
         lock = f"{write_time(rig.now)},{scene.name},{holder['metadata']['name']}"
         scene.annotate_node(node, {LOCK: lock, FENCED_LOCK: lock if is_ours else None})
-        locks = NodeLocks(rig.mirror, LOCK_TIMEOUT)
+        locks = NodeLocks(rig.informers, LOCK_TIMEOUT)
         rig.move(seconds - 1)
         rig.run(locks.clear_if_spent(node, grace=10))
         assert (scene.lock(node), scene.api.refresh(holder)) == (lock, holder)
@@ -185,7 +185,7 @@ class TestBinder:
         )
 
     def test_a_node_counts_as_stalled_from_10_seconds_until_the_lock_times_out(self, rig, scene):
-        node, binder = scene.npus(1), Binder(rig.mirror, NodeLocks(rig.mirror, LOCK_TIMEOUT))
+        node, binder = scene.npus(1), Binder(rig.informers, NodeLocks(rig.informers, LOCK_TIMEOUT), None)
         scene.unserved(node)
         for seconds, stalled in (10, False), (1, True), (LOCK_TIMEOUT - 12, True), (1, False):
             rig.move(seconds)
@@ -248,14 +248,14 @@ class TestQueue:
         assert answers == [[], [], *[[node]] * size]
 
     def test_a_plan_waits_longer_for_a_member_that_is_behind_a_backlog(self, rig, scene):
-        node, launches = scene.npus(2), rig.scheduler.gangs.launches
+        node, permits = scene.npus(2), rig.scheduler.gangs.permits
         first, _ = [scene.waiter(annotations=membership("g", 2, rank)) for rank in range(2)]
         assert rig.call(lambda: rig.filter(first, node))
-        rig.ledger.waiting |= dict.fromkeys(map(str, range(1000)), rig.ledger.waiting[uid(first)])
+        rig.cache.waiting |= dict.fromkeys(map(str, range(1000)), rig.cache.waiting[uid(first)])
         for seconds, stands in (30, True), (10, False):
             rig.move(seconds)
-            launches.sweep()
-            assert bool(launches.of_pod) == stands
+            permits.sweep()
+            assert bool(permits.of_pod) == stands
 
     def test_a_pod_that_does_not_come_for_its_room_has_it_kept_only_once(self, rig, scene):
         node = scene.npus(1)
@@ -271,7 +271,7 @@ class TestQueue:
 
         def limit(amount):
             scene.quota({f"limits.{memory}": str(amount)})
-            rig.until(lambda: [each.amount for each in rig.ledger.quotas.limits(scene.name)] == [amount])
+            rig.until(lambda: [each.amount for each in rig.cache.quotas.limits(scene.name)] == [amount])
 
         limit(1)
         pod = scene.refused(node)
@@ -308,7 +308,7 @@ class TestQueue:
     def test_64_waiting_members_share_one_plan_and_are_not_woken_in_vain(self, rig, scene, monkeypatch):
         node, plans = scene.npus(8), []
         members = [scene.waiter(annotations=membership("g", 64, rank)) for rank in range(64)]
-        monkeypatch.setattr(gangs, "place_group", lambda *given: plans.append(given) or place_group(*given))
+        monkeypatch.setattr(planner, "place_group", lambda *given: plans.append(given) or place_group(*given))
         for endings in range(3):
             assert not any(rig.filter(pod, node) for pod in members)
             assert len(plans) == 1 + endings
@@ -318,7 +318,7 @@ class TestQueue:
 
 class TestPreemptor:
     @pytest.mark.parametrize(("grace", "held"), [(30, 90), (86400, 3660)])
-    def test_a_claim_outlives_a_restart_and_runs_out_after_the_grace(self, rig, scene, grace, held):
+    def test_a_nomination_outlives_a_restart_and_runs_out_after_the_grace(self, rig, scene, grace, held):
         node = scene.npus(1)
         victim, pod = scene.occupant(node, grace=grace), scene.waiter(priority=5)
         assert scene.preempt(pod, node) == {uid(victim)}
@@ -329,7 +329,7 @@ class TestPreemptor:
         rig.move(1)
         assert rig.filter(equal, node)
 
-    def test_a_claim_yields_to_a_higher_priority(self, scene):
+    def test_a_nomination_yields_to_a_higher_priority(self, scene):
         node = scene.npus(1)
         victim = scene.occupant(node)
         scene.preempt(scene.waiter(priority=5), node)
@@ -355,7 +355,7 @@ class TestPreemptor:
         pod = scene.waiter(priority=5)
         rig.move(ends_by + overdue - rig.now)
         assert (uid(other) in scene.preempt(pod, node)) == evicts
-        assert scene.claim(pod)["victims"] == [uid(other if evicts else leaving)]
+        assert scene.nomination(pod)["victims"] == [uid(other if evicts else leaving)]
 
     def test_nobody_is_evicted_on_the_word_of_a_watch_that_is_behind(self, scene, proxy):
         node = scene.npus(2)
@@ -364,19 +364,19 @@ class TestPreemptor:
         proxy.freeze()
         scene.api.delete(scene.api.path(higher), gracePeriodSeconds=0)
         assert not scene.preempt(pod, node)
-        assert scene.claim(pod) is None
+        assert scene.nomination(pod) is None
 
 
-class TestMirror:
+class TestInformers:
     def test_a_silent_watch_is_stale_after_12_seconds_and_then_replaced(self, rig, scene, proxy):
         scene.npus(1)
-        assert rig.call(lambda: rig.mirror.current)
+        assert rig.call(lambda: rig.informers.current)
         proxy.silence()
         missed = scene.node(B3, 1)
         rig.move(12)
-        assert not rig.call(lambda: rig.mirror.current)
+        assert not rig.call(lambda: rig.informers.current)
         rig.move(4)
-        rig.until(lambda: missed in rig.ledger.nodes and rig.mirror.current)
+        rig.until(lambda: missed in rig.cache.nodes and rig.informers.current)
 
     def test_catching_up_asks_the_api_server_when_the_watch_does_not_echo(self, rig, scene, proxy):
         node = scene.npus(2)
@@ -385,18 +385,18 @@ class TestMirror:
         scene.api.delete(scene.api.path(gone), gracePeriodSeconds=0)
         new = scene.unseen_occupant(node, 1)
         catching_up = rig.start(
-            rig.mirror.catch_up(int(new["metadata"]["resourceVersion"]), node, scene.name)
+            rig.informers.catch_up(int(new["metadata"]["resourceVersion"]), node, scene.name)
         )
-        assert set(rig.ledger.holdings(node)) == {uid(gone)}
+        assert set(rig.cache.allocations(node)) == {uid(gone)}
         rig.move(1)
         rig.run(catching_up)
-        assert set(rig.ledger.holdings(node)) == {uid(new)}
+        assert set(rig.cache.allocations(node)) == {uid(new)}
 
     def test_a_state_that_the_watch_has_passed_brings_no_pod_back(self, rig, scene):
         pod = scene.occupant(scene.npus(1))
         scene.end(pod)
-        rig.mirror.adopt(msgspec.convert(pod, Pod))
-        assert uid(pod) not in rig.ledger.bound
+        rig.informers.adopt(msgspec.convert(pod, Pod))
+        assert uid(pod) not in rig.cache.bound
 
     def test_garbage_is_collected_as_usual_once_the_cluster_is_read(self, rig):
         rig.move(1)

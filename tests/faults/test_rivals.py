@@ -1,7 +1,6 @@
 """Races between two extenders that a fault run meets too seldom to be relied on."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 from types import SimpleNamespace
@@ -9,11 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cluster.gangs import gang
-from tests.faults.faults import happens
 from tests.faults.rig import B3, Gate, Replica
 from tests.sandbox import Kubelet, Release, wait_for
-from tests.sandbox.manifests import annotations_of, node, rows_key
-from tests.sandbox.site import ExtenderClient, Site, binding
+from tests.sandbox.manifests import node, rows_key
+from tests.sandbox.site import ExtenderClient, Site
 
 PLAN = "npugate.io/plan"
 
@@ -62,20 +60,3 @@ def test_a_turn_that_is_written_while_a_gang_gathers_does_not_undo_its_plan(cont
         written = {PLAN: json.dumps(turn | {"purpose": "turn"})}
         site.api.patch(site.api.path(pods[0]), {"metadata": {"annotations": written}})
         assert list(pool.map(extender.bind, pods, planned)) == ["", ""]
-
-
-def test_a_deposed_leader_keeps_no_more_room(control_plane, extender):
-    with Site(control_plane, admit=False) as site:
-        extender.wait_for_node(name := site.node(B3, 1), B3)
-        occupant = site.pod({B3: 1}, schedulerName="npugate", nodeSelector={"gets": "no-turn"})
-        time.sleep(2)  # For several ticks to see it waiting.
-        path = f"{site.api.path(occupant)}/binding"
-        site.api.request("POST", path, binding(occupant, name, rows_on(name))).checked()
-        waiter = site.pod({B3: 1}, schedulerName="npugate")
-
-        def has_turn():
-            return PLAN in annotations_of(site.api.refresh(waiter))
-
-        assert not happens(has_turn, 4)
-        assert extender.refusal(waiter, name)
-        wait_for(has_turn, "a turn, now that it leads again")

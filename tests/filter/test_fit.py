@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tests import cases
 from tests.offline import B3, C910, DEFAULTS, SOFT, Cluster, sliced
 from tests.sandbox.manifests import AMD, inventory_key, node, pin_key, rows_key
-from webhook.filter.assign import MOST_STEPS_IN_ALL, Assigner, Effort
+from webhook.filter.assign import MOST_STEPS_IN_ALL, Assigner, SearchBudget
 from webhook.filter.options import Options
 from webhook.filter.simulation import Simulation
 from webhook.model.catalogue import Catalogue
@@ -37,10 +37,10 @@ def test_case(case):
         if "refused" in step:
             assert step["refused"] in cluster.refusal(pod).text
             continue
-        holding = cluster.place(pod)
-        assert holding
+        allocation = cluster.place(pod)
+        assert allocation
         assert "gets" not in step or cluster.indexes(pod) == step["gets"]
-        assert "cores" not in step or {grant.cores for grant in holding.grants} == {step["cores"]}
+        assert "cores" not in step or {grant.cores for grant in allocation.shares} == {step["cores"]}
 
 
 def test_a_refusal_carries_what_was_needed_and_what_was_free():
@@ -212,7 +212,7 @@ def test_a_quota_on_whole_cards_goes_by_each_nodes_cards():
 def test_the_search_is_bounded_over_all_nodes(monkeypatch):
     """Nine containers that each take over half a device's cores, on nodes of eight unequal devices."""
     cluster = Cluster(*(node(f"n{number}", B3, 8, soft=True) for number in range(20)))
-    for name in cluster.ledger.nodes:
+    for name in cluster.cache.nodes:
         for index in range(8):
             cluster.add(sliced(100 + index), on=[name], annotations=SOFT | {pin_key(B3): f"{name}-{index}"})
     steps, search = itertools.count(), Assigner._search
@@ -255,14 +255,14 @@ def test_a_search_that_is_cut_short_goes_on_in_the_next_call(steps):
     near_misses = (with_memories(f"n{number:04}", 55000 + number, 40000, 21500) for number in range(1200))
     cluster = Cluster(*near_misses, with_memories("z", 51000, 23000, 22500, 21000))
     group = cluster.group(cluster.pod(*map(sliced, (20000, 21000, 22000, 50000)), annotations=SOFT))
-    calls = [Options(Simulation(cluster.rankings, Effort(steps)), group.members[0])]
+    calls = [Options(Simulation(cluster.rankings, SearchBudget(steps)), group.members[0])]
     while not calls[-1].best():
         assert (calls[-1].is_settled, calls[-1].refusal("z").text, len(calls) < 9) == (
             False,
             "SearchCutShort",
             True,
         )
-        calls.append(Options(Simulation(cluster.rankings, Effort(steps)), group.members[0]))
+        calls.append(Options(Simulation(cluster.rankings, SearchBudget(steps)), group.members[0]))
     assert (calls[-1].best().node, len(calls) > 1) == ("z", steps < MOST_STEPS_IN_ALL)
 
 

@@ -1,4 +1,4 @@
-"""Whole gangs, SuperPod blocks and turns, with no cluster."""
+"""Whole gangs, SuperPod blocks and reservations for long waiters, with no cluster."""
 
 import random
 from collections import Counter
@@ -8,11 +8,12 @@ import pytest
 
 from tests.offline import B3, C910, NOW, Cluster, in_gang, in_super_pod
 from tests.sandbox import manifests
-from webhook.filter.gangs import group_for
-from webhook.filter.group import place_group
-from webhook.filter.turns import Turns
+from webhook.filter.members import group_for
+from webhook.filter.placing import place_group
 from webhook.model.group import alone
-from webhook.report.gangs import gang_shortage
+from webhook.planning.long_waiters import LongWaiters
+from webhook.report.gang_shortage import gang_shortage
+from webhook.scheduler.reservations import Reservations
 from webhook.wire.times import write_time
 
 WHOLE = {C910: 16}
@@ -22,16 +23,20 @@ def super_pods(*homes):
     return Cluster(*(in_super_pod(f"n{number}", home) for number, home in enumerate(homes)))
 
 
-def group_now(cluster, pod=None, shape=None):
-    ledger = cluster.ledger
-    gang = ledger.gangs.get("default/g")
-    group = group_for(gang, pod or gang.waiting[0], ledger, lambda _: frozenset(ledger.nodes), shape=shape)
+def group_now(cluster, pod=None, template=None):
+    cache = cluster.cache
+    gang = cache.gangs.get("default/g")
+    group = group_for(
+        gang, pod or gang.waiting[0], cache, lambda _: frozenset(cache.nodes), template=template
+    )
     return None if isinstance(group, str) else group
 
 
-def seated(cluster, shape=None):
-    group = group_now(cluster, shape=shape)
-    return {seat.holding.name: seat.holding.node for seat in place_group(cluster.simulation(group), group)}
+def seated(cluster, template=None):
+    group = group_now(cluster, template=template)
+    return {
+        seat.allocation.name: seat.allocation.node for seat in place_group(cluster.simulation(group), group)
+    }
 
 
 def group_of(cluster, dies, block=None):
@@ -42,7 +47,7 @@ def group_of(cluster, dies, block=None):
 
 def plan(cluster, dies, block=None):
     group = group_of(cluster, dies, block)
-    return [seat.holding.node for seat in place_group(cluster.simulation(group), group)]
+    return [seat.allocation.node for seat in place_group(cluster.simulation(group), group)]
 
 
 def is_valid(nodes, dies, free, homes, per_block):
@@ -95,12 +100,12 @@ def test_huaweis_numbers_for_no_super_pod_are_not_one(none):
 
 
 class Waiting:
-    """Two nodes that small pods hold, and turns for the pods that wait."""
+    """Two nodes that small pods hold, and reservations for the pods that wait."""
 
     def __init__(self):
         self.cluster = cluster = super_pods(None, None)
         self.small = [cluster.add({C910: dies}, on=[node]) for node, dies in (("n0", 2), ("n1", 8))]
-        self.turns = Turns(cluster.rankings, lambda pod: alone(pod, frozenset(cluster.ledger.nodes)))
+        self.waiters = LongWaiters(cluster.rankings, lambda pod: alone(pod, frozenset(cluster.cache.nodes)))
 
     def wait(self, name, container=WHOLE, since=NOW, **options):
         pod = self.cluster.pod(container, name=name, schedulerName="npugate", **options)
@@ -108,9 +113,14 @@ class Waiting:
         return self.cluster.put(pod)
 
     def kept(self, seconds):
-        self.cluster.ledger.bookings.advance(NOW + seconds)
-        self.news = [what for what, _ in self.turns.review(NOW + seconds)]
-        return {each.holding.name: each.holding.node for each in self.cluster.ledger.bookings.active.values()}
+        self.cluster.cache.reservations.advance(NOW + seconds)
+        self.news = [
+            what for what, _ in Reservations(self.cluster.cache).review_waiters(self.waiters, NOW + seconds)
+        ]
+        return {
+            each.allocation.name: each.allocation.node
+            for each in self.cluster.cache.reservations.active.values()
+        }
 
 
 def test_room_is_kept_after_the_wait_where_the_least_must_end_and_for_the_longest_waiter():
@@ -150,7 +160,7 @@ def test_kept_room_gives_way_only_to_a_higher_priority():
 def test_room_that_does_not_come_free_is_given_up_and_another_node_is_tried():
     waiting = Waiting()
     waiting.wait("large")
-    limit = waiting.cluster.ledger.settings.reserve_for
+    limit = waiting.cluster.cache.settings.reserve_for
     assert waiting.kept(600) == waiting.kept(599 + limit) == {"large": "n0"}
     assert (waiting.kept(600 + limit), waiting.news) == ({}, ["given up"])
     assert waiting.kept(601 + limit) == {"large": "n1"}
@@ -174,7 +184,7 @@ def test_a_gang_whose_oldest_pod_is_past_its_size_gets_a_turn():
     cluster = waiting.cluster
     for rank in 2, 0, 1:
         cluster.put(in_gang("g", 2, rank, 16))
-    waiting.turns = Turns(cluster.rankings, lambda pod: group_now(cluster, pod))
+    waiting.waiters = LongWaiters(cluster.rankings, lambda pod: group_now(cluster, pod))
     assert waiting.kept(600) == {"g-0": "n0", "g-1": "n1"}
 
 
@@ -204,7 +214,7 @@ def test_members_yet_to_be_made_take_the_vacant_ranks():
     for rank in 2, 3:
         cluster.place(in_gang("g", 4, rank, 16, 32), f"n{rank}")
     cluster.put(in_gang("g", 4, 0, 16, 32))
-    assert seated(cluster, shape=cluster.ledger.waiting["uid-g-0"]) == {"g-0": "n0", "~0": "n1"}
+    assert seated(cluster, template=cluster.cache.waiting["uid-g-0"]) == {"g-0": "n0", "~0": "n1"}
 
 
 def test_the_jobs_of_one_gang_keep_their_own_ranks_together():

@@ -37,8 +37,8 @@ def test_the_refusal_says_why():
     cluster = Cluster(node("n", B3, 1))
     cluster.add(sliced(16384), annotations=TEMPLATE)
     pod = cluster.pod(sliced(16384), sliced(32768), annotations=TEMPLATE)
-    demand = cluster.options(pod).applicant.demand
-    assert describe(cluster.refusal(pod), demand, cluster.ledger.settings.catalogue) == (
+    demand = cluster.options(pod).pod.demand
+    assert describe(cluster.refusal(pod), demand, cluster.cache.settings.catalogue) == (
         "1 device cannot give each container the largest slice, as containers on one NPU need"
     )
 

@@ -9,9 +9,9 @@ from tests.filter.samples import random_host, random_job
 from tests.offline import B3, C910, NOW, SOFT, Cluster, sliced
 from tests.sandbox.manifests import node, pin_key
 from tests.sandbox.oracle import assignments, place
-from webhook.filter import victims
-from webhook.filter.preempt import plan_preemption, to_evict
-from webhook.filter.victims import Budget
+from webhook.planning import victims
+from webhook.planning.preemption import plan_preemption, to_evict
+from webhook.planning.victims import Budget
 from webhook.wire.allocation import allocation_annotations
 from webhook.wire.times import write_time
 
@@ -71,7 +71,7 @@ def test_victims_are_sufficient_and_none_is_needless(monkeypatch, exhaustive):
         sizes[min(len(to_evict([found])), 2) if found else 0] += 1
         if not found:
             continue
-        chosen, name = tuple(sorted(victim.name for victim in to_evict([found]))), found.holding.node
+        chosen, name = tuple(sorted(victim.name for victim in to_evict([found]))), found.allocation.node
         assert chosen in working, seed
         assert not any(set(other) < set(chosen) for other in working), seed
         assert working[chosen][: 3 if exhaustive else 1] == min(working.values())[: 3 if exhaustive else 1], (
@@ -79,7 +79,9 @@ def test_victims_are_sufficient_and_none_is_needless(monkeypatch, exhaustive):
         )
         rows = tuple(
             tuple(
-                sorted(int(grant.device[2:]) for grant in found.holding.grants if grant.position == position)
+                sorted(
+                    int(grant.device[2:]) for grant in found.allocation.shares if grant.position == position
+                )
             )
             for position in range(len(job.shape.asks))
         )
@@ -140,9 +142,9 @@ def test_a_terminating_pod_is_waited_for_unless_it_is_stuck(ends_by, evict):
 
 def test_a_hold_yields_only_to_higher_priority_and_ends_in_time():
     cluster = full_node(1)
-    ledger, preemptor = cluster.ledger, cluster.pod({C910: 2}, priority=5)
+    cache, preemptor = cluster.cache, cluster.pod({C910: 2}, priority=5)
     allocation = allocation_annotations(
-        plan(cluster, preemptor).holding, ledger.nodes["n"], ledger.settings.catalogue
+        plan(cluster, preemptor).allocation, cache.nodes["n"], cache.settings.catalogue
     )
     claim = json.dumps({"node": "n", "victims": ["uid-a"], "until": NOW + 60, "allocation": allocation})
     preemptor["metadata"]["annotations"]["npugate.io/preempting"] = claim
@@ -152,9 +154,9 @@ def test_a_hold_yields_only_to_higher_priority_and_ends_in_time():
 
     def fitting():
         rivals = [cluster.pod({C910: 2}, priority=priority) for priority in (1, 5, 6)]
-        return [cluster.options(pod).has_room("n") for pod in (preemptor, *rivals)]
+        return [cluster.options(pod).refusal("n") is None for pod in (preemptor, *rivals)]
 
     assert fitting() == [True, False, False, True]
-    ledger.bookings.advance(NOW + 60)
+    cache.reservations.advance(NOW + 60)
     cluster.put(preemptor)
     assert fitting() == [True] * 4

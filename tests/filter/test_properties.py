@@ -6,7 +6,7 @@ from tests.offline import NOW, Cluster
 from tests.sandbox.oracle import assignments, place
 from webhook.filter import ranking
 from webhook.filter.fit import could_ever_fit, fit, refusal
-from webhook.model.device import node_state
+from webhook.model.node import node_state
 
 
 def test_fit_agrees_with_brute_force():
@@ -74,7 +74,7 @@ def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
         rng = random.Random(seed)
         chip = random_host(rng).chip
         cluster, names = Cluster(), [f"n{number}" for number in range(8)]
-        ledger, jobs = cluster.ledger, [random_job(rng, chip) for _ in range(5)]
+        cache, jobs = cluster.cache, [random_job(rng, chip) for _ in range(5)]
         for step in range(120):
             pod, action = rng.choice(jobs).manifest(f"p{step}"), rng.random()
             if action < 0.2:
@@ -82,11 +82,11 @@ def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
             elif action < 0.4 and cluster.objects:
                 cluster.delete(rng.choice(list(cluster.objects.values())))
             elif action < 0.5:
-                ledger.bookings.advance(NOW + step)
+                cache.reservations.advance(NOW + step)
             options = cluster.options(pod)
-            demand, fresh = options.applicant.demand, []
-            for name, info in ledger.nodes.items():
-                state = node_state(info, ledger.holdings(name).values())
+            demand, fresh = options.pod.demand, []
+            for name, info in cache.nodes.items():
+                state = node_state(info, cache.allocations(name).values())
                 if placement := fit(state, demand):
                     fresh.append((placement.rank, name))
                 else:

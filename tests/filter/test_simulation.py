@@ -12,7 +12,7 @@ def answers(simulation, members):
     return [(list(each.fitting()), [each.refusal(name) for name in sorted(each.nodes)]) for each in options]
 
 
-def test_a_what_if_answers_as_the_ledger_would_and_leaves_it_alone():
+def test_a_what_if_answers_as_the_cache_would_and_leaves_it_alone():
     for seed in range(60):
         rng = random.Random(seed)
         chip = random_host(rng).chip
@@ -27,12 +27,12 @@ def test_a_what_if_answers_as_the_ledger_would_and_leaves_it_alone():
         for step in range(12):
             pod = rng.choice(jobs).manifest(f"p{step}")
             if placed and rng.random() < 0.3:
-                gone, holding = placed.pop(rng.randrange(len(placed)))
+                gone, allocation = placed.pop(rng.randrange(len(placed)))
                 real.delete(gone)
-                simulation.remove(holding)
-            elif holding := real.place(pod):
-                placed.append((pod, holding))
-                simulation.place(holding)
+                simulation.remove(allocation)
+            elif allocation := real.place(pod):
+                placed.append((pod, allocation))
+                simulation.place(allocation)
             assert answers(simulation, members) == answers(Simulation(real.rankings), members), (seed, step)
         assert answers(Simulation(still.rankings), members) == before
         simulation.roll_back(0)

@@ -11,13 +11,13 @@ import msgspec
 from webhook.config import load_settings
 from webhook.model.errors import InputError
 from webhook.model.quantity import parse_quantity
-from webhook.state.ledger import Ledger
-from webhook.wire.bookings import read_booking
+from webhook.state.cache import ClusterCache
 from webhook.wire.documents import read_config, read_documents
 from webhook.wire.inventory import read_devices
 from webhook.wire.limits import MAX_DEPTH, check_depth
 from webhook.wire.lock import read_lock, write_lock
 from webhook.wire.objects import Node, Pod
+from webhook.wire.reservations import read_reservation
 from webhook.wire.rows import has_devices, read_rows, write_rows
 
 SETTINGS = load_settings(None, None)
@@ -74,17 +74,17 @@ def node(annotations):
     return msgspec.convert({"metadata": {"name": "node", "annotations": annotations}}, Node)
 
 
-def ledger_with(*pods, inventory='[{"id":"a","count":4,"devmem":65536,"health":true}]'):
-    ledger = Ledger(SETTINGS)
-    ledger.observe_node(node({INVENTORY: inventory}))
+def cache_with(*pods, inventory='[{"id":"a","count":4,"devmem":65536,"health":true}]'):
+    cache = ClusterCache(SETTINGS)
+    cache.observe_node(node({INVENTORY: inventory}))
     for each in pods:
-        ledger.observe_pod(each)
-    return ledger
+        cache.observe_pod(each)
+    return cache
 
 
 def rows(text):
     read = attempt(read_rows, text)
-    state = ledger_with(pod({ROWS: text}, "node")).state("node")
+    state = cache_with(pod({ROWS: text}, "node")).state("node")
     if read is _REFUSED:
         assert state.blocked == {CHIP}
         return
@@ -97,7 +97,7 @@ def rows(text):
 
 def inventory(text):
     devices = attempt(read_devices, text, SETTINGS.catalogue.chips[CHIP], soft=False)
-    read = ledger_with(inventory=text).state("node").info.inventories[CHIP]
+    read = cache_with(inventory=text).state("node").info.inventories[CHIP]
     if devices is _REFUSED:
         assert (read.devices, bool(read.fault)) == ((), True)
         return
@@ -124,12 +124,12 @@ def lock(text):
 
 def claim(text):
     claimant = pod({"npugate.io/preempting": text})
-    read = read_booking(claimant, "npugate.io/preempting", SETTINGS)
-    ledger = ledger_with(claimant)
-    ledger.bookings.advance(1.8e9)
-    assert bool(ledger.bookings.active) == bool(read and json.loads(text)["until"] > 1.8e9)
-    ledger.forget_pod("pod")
-    assert not ledger.state("node").holdings
+    read = read_reservation(claimant, "npugate.io/preempting", SETTINGS)
+    cache = cache_with(claimant)
+    cache.reservations.advance(1.8e9)
+    assert bool(cache.reservations.active) == bool(read and json.loads(text)["until"] > 1.8e9)
+    cache.forget_pod("pod")
+    assert not cache.state("node").allocations
 
 
 def levels(value):

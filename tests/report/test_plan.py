@@ -15,8 +15,9 @@ from tests.sandbox.manifests import node, pod
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import NPUGATE
 from webhook.admission.verdict import Batch
-from webhook.report.room import RoomPlanner
-from webhook.report.snapshot import read_snapshot
+from webhook.filter.simulation import command_simulation
+from webhook.report.plan import plan_room
+from webhook.state.snapshot import read_snapshot
 
 WHOLE = {C910: 16}
 
@@ -150,11 +151,11 @@ def test_a_gang_gets_the_super_pod_where_the_fewest_move(cluster, plan):
     assert (answer["nodes"], len(answer["moves"]), answer["cut_short"]) == (["c", "d"], 2, False)
 
 
-def planner(cluster):
+def planned(cluster, **options):
     listed = {"items": list(cluster.objects.values())}
     snapshot = read_snapshot(msgspec.json.encode(listed), NOW)
     batches = [Batch(each, 1) for each in snapshot.pods if each.name == "big"]
-    return RoomPlanner(snapshot, snapshot.simulation(cluster.ledger.settings), batches)
+    return plan_room(snapshot, command_simulation(snapshot.cache(cluster.cache.settings)), batches, **options)
 
 
 def cheapest_by_brute_force(sizes, pods, wanted):
@@ -189,7 +190,7 @@ def test_the_moves_are_as_few_as_by_brute_force():
                 owned(cluster, f"p{number}", {C910: dies}, f"n{home}", "ReplicaSet" if moves else None)
         wanted = min(sum(sizes) - sum(dies for _, dies, _ in pods) - rng.choice([0, 0, 2]), max(sizes))
         waits(cluster, {C910: max(wanted, 2)})
-        found, _ = planner(cluster).plan()
+        found, _ = planned(cluster)
         price = (len(found.moves), sum(move.devices for move in found.moves)) if found.feasible else None
         assert (price, found.cut_short) == (cheapest_by_brute_force(sizes, pods, max(wanted, 2)), False), seed
         seen[price and min(price[0], 3)] += 1
@@ -201,7 +202,7 @@ def test_a_search_that_is_cut_short_says_so(cluster):
     for name in "ab":
         owned(cluster, f"on-{name}", {C910: 2}, name)
     waits(cluster)
-    found, _ = planner(cluster).plan(steps=2)
+    found, _ = planned(cluster, steps=2)
     assert (found.feasible, found.cut_short, "cut short" in found.summary) == (False, True, True)
 
 

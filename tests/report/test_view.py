@@ -14,9 +14,9 @@ HOSTILE = 'a"} 1\nfake_metric 9\\\x1b[2J\x9b\u202e'
 
 
 def samples(cluster, name="n"):
-    ledger = cluster.ledger
-    series = node_series(ledger.bound_state(name), ledger.settings.catalogue, "legacy") | quota_series(
-        ledger, "legacy"
+    cache = cluster.cache
+    series = node_series(cache.bound_state(name), cache.settings.catalogue, "legacy") | quota_series(
+        cache, "legacy"
     )
     text = "".join(heading + series.get(family, "") for family, heading in families("legacy").items())
     assert text.replace("\n", "").isprintable()
@@ -103,7 +103,7 @@ def test_an_unknown_total_leaves_the_share_out():
     manifest["metadata"]["annotations"][inventory_key(AMD)] = '[{"id": "n-0", "devmem": 100}]'
     cluster = Cluster(manifest)
     cluster.bind(cluster.pod({"amd.com/gpu": 2}), "n", {rows_key(AMD): "n-0,x,10,32:gone,x,10,32:;"})
-    [container] = container_views(cluster.ledger.bound_state("n"))
+    [container] = container_views(cluster.cache.bound_state("n"))
     assert (container.allocated_cores, container.allocated_mem) == (None, 20)
     assert (
         values(cluster, "hami_vgpu_core_allocated_ratio")
@@ -127,7 +127,7 @@ def test_reports_leave_reservations_out():
 
 def test_free_modules_and_stranded_dies():
     [chip] = node_view(
-        Cluster(node("n", C910, [0, 1, 2, 3, 4, 6, 7], unhealthy=[3])).ledger.bound_state("n")
+        Cluster(node("n", C910, [0, 1, 2, 3, 4, 6, 7], unhealthy=[3])).cache.bound_state("n")
     ).chips
     assert (chip.free_modules, chip.stranded_dies, chip.unhealthy_devices) == (2, 2, 1)
 

@@ -98,7 +98,7 @@ class ControlPlane:
             self._controllers = self.process("kube-controller-manager", args)
         return self._controllers.start()
 
-    def start_scheduler(self, config, args=(), api=None):
+    def start_scheduler(self, config, args=(), api=None, hostname=None):
         """Starts kube-scheduler with this KubeSchedulerConfiguration, as `api`'s user or the admin."""
         connection = config.get("clientConnection", {}) | {
             "kubeconfig": str(self.write_kubeconfig(api or self.api))
@@ -106,7 +106,7 @@ class ControlPlane:
         path = self.new_path("kube-scheduler.json")
         path.write_text(json.dumps(config | {"clientConnection": connection}))
         command = [binary("kube-scheduler", self._chosen), *args, f"--config={path}", "--secure-port=0"]
-        return self.process("kube-scheduler", command).start()
+        return self.process("kube-scheduler", command, hostname=hostname).start()
 
     def kubectl(self, *args, stdin=None, kubeconfig=None):
         """Runs kubectl, and returns the CompletedProcess whatever its exit status."""

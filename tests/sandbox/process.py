@@ -7,12 +7,14 @@ import shlex
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 # Below the range of outgoing connections, so that a port stays free while its server restarts.
 _PORTS = range(12000, 32000)
 _claims = []
+_UNDER_HOSTNAME = [sys.executable, "-IS", Path(__file__).with_name("hostname.py")]
 
 
 def free_port():
@@ -65,11 +67,12 @@ def _reaper():
 class Process:
     """A restartable child. Its output is appended to `log_path`; `ready` says when it has started."""
 
-    def __init__(self, name, args, log_path, ready=lambda: True, env=None):
+    def __init__(self, name, args, log_path, ready=lambda: True, env=None, hostname=None):
         self.name = name
         self.args = [str(arg) for arg in args]
         self.log_path = Path(log_path)
         self.ready = ready
+        self.hostname = hostname
         self._env = env or {}
         self._child = None
 
@@ -85,7 +88,7 @@ class Process:
         if not self.running:
             with self.log_path.open("ab") as log:
                 self._child = subprocess.Popen(
-                    self.args,
+                    [*_UNDER_HOSTNAME, self.hostname, *self.args] if self.hostname else self.args,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -27,7 +27,9 @@ class Replica(Process):
         self.port = port
         self.url = f"{'https' if name == 'admission' else 'http'}://127.0.0.1:{port}"
         self.status = Client(f"http://127.0.0.1:{status_port}", timeout=10)
-        super().__init__(name, args, log_path, ready=lambda: self.status.answers("/readyz"))
+        # An extender knows its kube-scheduler's Lease by the hostname that they share.
+        hostname = f"npugate-scheduler-{port}" if name == "extender" else None
+        super().__init__(name, args, log_path, lambda: self.status.answers("/readyz"), hostname=hostname)
 
 
 class Release:
@@ -88,7 +90,7 @@ class Release:
         for entry in config["extenders"]:
             entry["urlPrefix"] = extender.url + urlsplit(entry.get("urlPrefix", "")).path
         args.remove(path)
-        return self.plane.start_scheduler(config, args, self._account("npugate-scheduler"))
+        return self.plane.start_scheduler(config, args, self._account("npugate-scheduler"), extender.hostname)
 
     def wait_for_webhooks(self):
         """Waits until the API server both calls the webhooks and trusts their certificate."""

@@ -13,7 +13,7 @@ _ORIGINALS = msgspec.json.Decoder(dict[str, dict[str, str]])
 
 
 def normalise(subject: Subject, request: Request, editor: PodEditor) -> None:
-    """What every pod gets, whichever scheduler places it."""
+    """Makes the changes to a request that every pod gets, whichever scheduler places it."""
     chip = request.chip
     _mirror(request, editor)
     if chip.paired and request.count == 1:

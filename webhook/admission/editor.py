@@ -52,7 +52,7 @@ class PodEditor:
         resources.requests = self._set(path, resources.requests, resource, value)
 
     def blank_env(self, container: Container, name: str) -> None:
-        """The last entry of a name is the one that counts."""
+        """Sets a container's variable to the empty string. Of several entries, the last one counts."""
         spec, path = container.spec, f"{_pointer(container)}/env"
         blank = {"name": name, "value": ""}
         if not spec.env:

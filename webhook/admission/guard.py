@@ -43,7 +43,7 @@ def allocation_fields(pod: Object, catalogue: Catalogue) -> list[Path]:
 
 
 def strip(paths: list[Path], editor: PodEditor) -> None:
-    """Whoever creates the pod: a trusted controller copies a tenant's template as it is."""
+    """Removes allocation fields from a new pod, whoever creates it, since controllers copy templates."""
     for _, section, key in paths:
         remove = editor.remove_label if section == "labels" else editor.remove_annotation
         remove(str(key))

@@ -45,7 +45,7 @@ def _taking(name: str, counts: Counts) -> Hardware:
 
 
 def _a3(name: str, node: int) -> Hardware:
-    """One handler serves both sizes of node, so it lets 16 pass on either."""
+    """The rules for an A3 node. Huawei has one handler for both sizes, so 16 passes on either."""
     return Hardware(name, node, (1, *range(2, 17, 2)), range(2, 17, 2), needs_npu_in_every_pod=True)
 
 
@@ -127,7 +127,7 @@ def names_one_chip(resource: str) -> bool:
 def read_statement(
     annotations: Mapping[str, Field], selectors: list[Field], names: Collection[str], sure_of: Collection[str]
 ) -> Statement | None:
-    """By the first of the policy, sp-block and the selector. Keys not in `sure_of` lead only to warnings."""
+    """The hardware named by the policy, else sp-block, else the selector. Only `sure_of` keys deny."""
 
     def stated(hardware: Hardware, key: str, field: Field, source: str) -> Statement:
         return Statement(hardware, source, field.path, annotations, key not in sure_of)

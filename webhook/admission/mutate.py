@@ -40,7 +40,7 @@ def _set_mode(subject: Subject, editor: PodEditor) -> None:
 
 
 def default_mode_setting(subject: Subject, may_be_mutated: bool) -> str | None:
-    """The setting that gave the pod its mode. Of a pod that was mutated before, that it would have."""
+    """The setting that gave the pod its mode, or would have if the pod was mutated before."""
     own = mode_of({}, subject.npus) if may_be_mutated else subject.written_mode
     if not subject.npus or own or subject.mode != _default_mode(subject):
         return None
@@ -83,7 +83,7 @@ def _set_scheduler_and_runtime(subject: Subject, editor: PodEditor) -> None:
 
 
 def hide_devices(subject: Subject, editor: PodEditor, only: Collection[str] | None = None) -> None:
-    """Ascend images often ask for every device by default; a blank value keeps them from the runtime."""
+    """Blanks ASCEND_VISIBLE_DEVICES where overwriteEnv says so, since images often ask for every NPU."""
     annotations = subject.annotations
     for_pod = subject.settings.catalogue.overwrite_env
     if keys.OVERWRITE_ENV in annotations:

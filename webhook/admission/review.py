@@ -70,7 +70,7 @@ def review_request(request: AdmissionRequest, stage: Stage, settings: Settings) 
 def review_manifest(
     manifest: dict[str, Any], namespace: str, settings: Settings, stage: Stage = BOTH
 ) -> Verdict:
-    """What creating the object would give."""
+    """The verdict that creating the object would get."""
     if kind_of(manifest) != _POD:
         return Verdict() if stage.allocations_only else _review_workload(manifest, None, namespace, settings)
     pod = read_pod(manifest)
@@ -81,7 +81,7 @@ def review_manifest(
 
 
 def review_scaling(request: AdmissionRequest, workload: dict[str, Any], settings: Settings) -> Verdict:
-    """What a Scale would give, as an update of its workload."""
+    """The verdict on a Scale, taken as an update of its workload."""
     with suppress(InputError):
         replicas = Field(decode_json(request.object, _ANY_OBJECTS, "a Scale"))["spec"]["replicas"].count(0)
         scaled = workload | {"spec": {**Field(workload)["spec"].mapping, "replicas": replicas}}
@@ -114,7 +114,7 @@ def is_opted_out(labels: Any) -> bool:
 
 
 def _may_name_devices(request: AdmissionRequest, settings: Settings) -> bool:
-    """Most workloads do not, and are spared being read."""
+    """Whether the body mentions a device's domain. Most workloads do not, and need not be read."""
     names = ("huawei.com/", "npugate.io/", *settings.catalogue.resources, *settings.aliases.resources)
     body = bytes(request.object).lower()
     return any(domain.encode() in body for domain in {name.partition("/")[0].lower() for name in names})
@@ -153,7 +153,7 @@ def _add_pods(verdict: Verdict, new_pods: list[tuple[Subject, int]], may_be_muta
 
 
 def _review_write(request: AdmissionRequest, is_pod: bool, stage: Stage, settings: Settings) -> Verdict:
-    """An update of a pod, or a Binding, whose annotations are copied to the pod."""
+    """Judges an update of a pod, or a Binding, whose annotations are copied to the pod."""
     namespace, user = request.namespace or "", request.user_info or UserInfo()
     restores = is_pod and stage.mutates and not stage.allocations_only and not request.sub_resource
     guarded = stage.validates and not guard.is_trusted(user.username or "", user.groups or (), settings)
@@ -175,7 +175,7 @@ def _review_write(request: AdmissionRequest, is_pod: bool, stage: Stage, setting
 def _review_workload(
     manifest: dict[str, Any], old: dict[str, Any] | None, namespace: str, settings: Settings
 ) -> Verdict:
-    """Never a patch, which would fight GitOps tools. An update is judged only on what it changes."""
+    """Judges a workload, or what an update changes. It never patches, which would fight GitOps tools."""
     workload = read_workload(manifest, settings)
     if is_opted_out(workload.manifest["metadata"]["labels"].mapping):
         return Verdict()
@@ -224,7 +224,7 @@ def _verdict_on_workload(workload: Workload, before: Workload | None, namespace:
 
 
 def _fault_in(workload: Workload, finding: Finding) -> tuple[str, Path, str]:
-    """With the value that is at fault, if it is an annotation: templates are compared whole."""
+    """What identifies a finding across an update: its rule, its path and any annotation's value."""
     annotations = workload.manifest["metadata"]["annotations"]
     return finding.rule, finding.path, annotations[str(finding.path[-1])].text
 

@@ -15,7 +15,7 @@ Findings = Iterator[Finding]
 
 
 class Rule(Struct, frozen=True):
-    """It has a check for each thing that it judges. The policy says whether a finding denies or warns."""
+    """A named set of checks, one for each thing judged. The policy says whether it denies or warns."""
 
     name: str
     default: Action

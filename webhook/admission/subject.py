@@ -16,7 +16,7 @@ from webhook.admission.workloads import (
     too_many_containers,
 )
 from webhook.model.catalogue import MIB, TEMPLATE, Dimension
-from webhook.model.demand import peak
+from webhook.model.container import peak
 from webhook.model.errors import InputError
 from webhook.model.findings import Path
 from webhook.model.membership import Membership
@@ -49,7 +49,7 @@ class Change(Struct):
 
     @property
     def written(self) -> str:
-        """One spelling for each amount, since the API server respells what the user wrote."""
+        """The amount before the change, in one spelling, since the API server respells what users write."""
         for suffix, unit in (("Gi", 1024 * MIB), ("Mi", MIB)):
             if self.before and self.before % unit == 0:
                 return f"{int(self.before) // unit}{suffix}"
@@ -95,7 +95,7 @@ class Subject:
 
     @property
     def is_plain(self) -> bool:
-        """It is in no gang, sets no block, and asks nothing of Huawei's scheduler."""
+        """Whether the pod is in no gang, sets no block, and asks nothing of Huawei's scheduler."""
         return not (self.in_gang or self.foreign or keys.SP_BLOCK in self.annotations)
 
     @property
@@ -109,7 +109,7 @@ class Subject:
         self.changes.setdefault((id(change.request), change.dimension), []).append(change)
 
     def workload_may_state_hardware(self, request: Request) -> bool:
-        """Huawei's scheduler reads annotations on the workload, which a pod's review cannot see."""
+        """Whether Huawei's scheduler may read the hardware from a workload, which this review cannot see."""
         return (
             self.pod.spec.scheduler_name == "volcano"
             and request.chip.count_resource in mindcluster.SCHEDULED_FAMILIES
@@ -125,7 +125,7 @@ class Subject:
         return None
 
     def _has_only_our_devices(self) -> bool:
-        """A pod with another accelerator may need the scheduler that it has."""
+        """False for a pod with only other accelerators, which may need the scheduler that it names."""
         blocks = (container.spec.resources or Resources() for container in self.containers)
         others = any("gpu" in name for each in blocks for name in each.limits or NOTHING)
         return bool(self.requests) or not (self.foreign or others)

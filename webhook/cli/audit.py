@@ -21,12 +21,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     snapshot, settings, _ = read_cluster(arguments)
-    ledger = snapshot.ledger(settings)
+    cache = snapshot.cache(settings)
     since = read_time(snapshot.installed.get(SCHEDULING_SINCE))
     drifted = drift(settings, snapshot.installed.get(PLUGIN_CONFIG))
     faults = [
         fault
-        for fault in audit(snapshot, ledger, arguments.node_lock_timeout, since, drifted)
+        for fault in audit(snapshot, cache, arguments.node_lock_timeout, since, drifted)
         if not arguments.namespace or fault.namespace in (None, arguments.namespace)
     ]
     if arguments.output == "json":
@@ -44,8 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
         print_table(("FINDING", "NODE", "POD", "DETAIL"), rows)
     else:
         nodes, pods = (
-            counted(len(ledger.nodes), "node"),
-            counted(sum(bool(pod.grants or pod.unreadable) for pod in ledger.bound.values()), "pod"),
+            counted(len(cache.nodes), "node"),
+            counted(sum(bool(pod.shares or pod.unreadable) for pod in cache.bound.values()), "pod"),
         )
         print(f"No findings in {nodes} and {pods} with devices.")
     return int(bool(faults))

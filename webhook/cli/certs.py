@@ -68,7 +68,7 @@ def _issue(folder: Path, hosts: Sequence[str]) -> None:
 
 
 def _write(path: Path, content: bytes, mode: int) -> None:
-    """A server that reloads the file never sees half of it, and a key is never readable by others."""
+    """Replaces a file in one step, so that no server reads half of it and no key is ever exposed."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as private:
         draft = Path(private, path.name)
         draft.write_bytes(content)

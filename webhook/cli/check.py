@@ -10,11 +10,12 @@ from webhook.cli.annotations import print_github, print_sarif
 from webhook.cli.flags import add_settings_flags, settings_from
 from webhook.cli.manifests import Manifest, Unreadable, read_manifests
 from webhook.cli.verdicts import Result, print_json, print_text, print_yaml
+from webhook.filter.simulation import command_simulation
 from webhook.model.policy import Settings
 from webhook.wire.requests import UnreadableField
 
 if TYPE_CHECKING:
-    from webhook.report.snapshot import Snapshot
+    from webhook.state.snapshot import Snapshot
 
 _PRINTERS = {
     "text": print_text,
@@ -105,7 +106,7 @@ def _load_snapshot(path: str) -> "Snapshot":
 def _add_forecasts(results: list[Result], snapshot: "Snapshot", settings: Settings) -> None:
     from webhook.report.forecast import IN_A_COMMAND, forecast
 
-    simulation = snapshot.simulation(settings)
+    simulation = command_simulation(snapshot.cache(settings))
     for result in results:
         for batch in result.verdict.pods:
             snapshot.resolve_priority(batch.pod)

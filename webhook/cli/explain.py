@@ -13,13 +13,13 @@ from webhook.cli.source import add_source_flags, read_cluster
 from webhook.cli.terminal import paint, print_as_json
 from webhook.cli.top import print_containers
 from webhook.cli.verdicts import Result
-from webhook.filter.simulation import Simulation
+from webhook.filter.simulation import Simulation, command_simulation
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.model.text import counted, printable, quoted
 from webhook.report.explain import Explanation, NodeVerdict, Preemption, explain
-from webhook.report.room import RoomPlanner
-from webhook.report.snapshot import Snapshot
+from webhook.report.plan import plan_room
+from webhook.state.snapshot import Snapshot
 from webhook.wire.objects import Pod
 
 _STYLES = {"fits now": "green", "bound": "green", "must wait": "yellow", "never fits": "red", "denied": "red"}
@@ -43,7 +43,7 @@ def pod_name(text: str) -> str:
 
 def run(arguments: argparse.Namespace) -> int:
     snapshot, settings, namespace = read_cluster(arguments, arguments.pod)
-    simulation = snapshot.simulation(settings)
+    simulation = command_simulation(snapshot.cache(settings))
     if arguments.filename:
         explanations = _explain_files(arguments.filename, namespace, snapshot, simulation)
     else:
@@ -93,7 +93,7 @@ def _explained(
     explanation = explain(simulation, batch, batch.pod.namespace, snapshot.taken, together)
     if explanation.outlook == "must wait":
         with suppress(InputError):
-            plan, _ = RoomPlanner(snapshot, simulation, together).plan(steps=_STEPS_FOR_A_HINT)
+            plan, _ = plan_room(snapshot, simulation, together, steps=_STEPS_FOR_A_HINT)
             explanation.moves = len(plan.moves)
     return explanation
 
@@ -102,7 +102,7 @@ def _explain_files(
     files: list[str], namespace: str, snapshot: Snapshot, simulation: Simulation
 ) -> list[Explanation]:
     explanations = []
-    for result in new_pods(files, namespace, snapshot, simulation.ledger.settings):
+    for result in new_pods(files, namespace, snapshot, simulation.cache.settings):
         if not result.verdict.allowed:
             faults = ". ".join(finding.message for finding in result.verdict.denials)
             explanations.append(Explanation(f"{result.namespace}/{result.manifest.name}", "denied", faults))

@@ -14,22 +14,6 @@ from webhook.model.text import quoted
 from webhook.wire.objects import NOTHING
 from webhook.wire.preferences import read_device_policy, read_node_policy
 
-_SETTINGS = {
-    "scheduler_name": "scheduler_name",
-    "node_scheduler_policy": "node_policy",
-    "gpu_scheduler_policy": "device_policy",
-    **{
-        name: name
-        for name in (
-            "preemption",
-            "admission_only",
-            "reserve_after",
-            "reserve_for",
-            "gang_timeout",
-            "evict_partial_gangs",
-        )
-    },
-}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h)"
 
@@ -43,37 +27,33 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--scheduler-name", metavar="NAME", help="default: npugate")
     group.add_argument(
         "--node-scheduler-policy",
+        dest="node_policy",
         metavar="POLICY",
         type=_checked_by(read_node_policy),
         help="binpack (default) or spread",
     )
     group.add_argument(
         "--gpu-scheduler-policy",
+        dest="device_policy",
         metavar="POLICY",
         type=_checked_by(read_device_policy),
         help="spread (default), binpack, numa or mutex, or several with commas",
     )
-    group.add_argument(
-        "--preemption", action="store_true", default=None, help="pods may displace those of lower priority"
-    )
-    group.add_argument(
-        "--admission-only",
-        action="store_true",
-        default=None,
-        help="the scheduler is not npugate's, and knows no gangs",
-    )
     for flag, meaning in (
-        ("--reserve-after", "keep room for a request that has waited this long; 0 never does (default: 10m)"),
+        ("--preemption", "pods may displace those of lower priority"),
+        ("--admission-only", "the scheduler is not npugate's, and knows no gangs"),
+        ("--evict-partial-gangs", "evict a gang that is still partial after --gang-timeout"),
+    ):
+        group.add_argument(flag, action="store_true", default=None, help=meaning)
+    for flag, meaning in (
+        (
+            "--reserve-after",
+            "reserve room for a request that has waited this long; 0 never does (default: 10m)",
+        ),
         ("--reserve-for", "give that room up if it has not come free in this time (default: 2h)"),
-        ("--gang-timeout", "keep room this long for a gang's missing members (default: 2m)"),
+        ("--gang-timeout", "reserve room this long for a gang's missing members (default: 2m)"),
     ):
         group.add_argument(flag, metavar="DURATION", type=duration, help=meaning)
-    group.add_argument(
-        "--evict-partial-gangs",
-        action="store_true",
-        default=None,
-        help="evict a gang that is still partial after that",
-    )
 
 
 def add_lock_timeout_flag(parser: argparse.ArgumentParser) -> None:
@@ -94,8 +74,8 @@ def overrides(arguments: argparse.Namespace, installed: Mapping[str, str] = NOTH
     return {
         field: value
         for source in (of_chart, arguments)
-        for flag, field in _SETTINGS.items()
-        if (value := getattr(source, flag)) is not None
+        for field in vars(of_chart).keys() & Settings.__struct_fields__
+        if (value := getattr(source, field)) is not None
     }
 
 
@@ -105,7 +85,7 @@ def settings_from(arguments: argparse.Namespace, installed: Mapping[str, str] = 
 
 
 def duration(text: str) -> float:
-    """Seconds, from Go's spelling."""
+    """Reads a duration in Go's spelling, as seconds."""
     if text != "0" and not re.fullmatch(f"({_DURATION_PART})+", text):
         raise argparse.ArgumentTypeError(f"{quoted(text)} is not a duration; write one like 30s, 5m or 1h30m")
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))

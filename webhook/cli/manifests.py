@@ -56,7 +56,7 @@ class Unreadable(Struct):
 
 
 def read_manifests(sources: Sequence[str], skip_others: bool = False) -> Iterator[Manifest | Unreadable]:
-    """One unreadable file does not hide the verdicts on the others."""
+    """Yields each object of these files and folders, and each fault, so that one hides no other."""
     for source in sources:
         if source == "-" or not os.path.isdir(source):
             yield from _read(source, not skip_others, skip_others)

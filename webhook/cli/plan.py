@@ -9,14 +9,15 @@ from webhook.cli.explain import find_pods, new_pods, pod_name
 from webhook.cli.source import add_source_flags, read_cluster
 from webhook.cli.terminal import paint, print_as_json, print_section
 from webhook.cli.top import LEGEND, print_nodes
-from webhook.filter.moves import Layout
+from webhook.filter.simulation import command_simulation
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.model.text import counted, nearest, printable, quoted
-from webhook.report.drain import plan_drain
-from webhook.report.plan import Plan, before_and_after
-from webhook.report.room import RoomPlanner
-from webhook.state.ledger import Ledger
+from webhook.planning.drain import plan_drain
+from webhook.planning.moves import Layout
+from webhook.planning.plan import Plan
+from webhook.report.plan import before_and_after, plan_room
+from webhook.state.cache import ClusterCache
 from webhook.wire.objects import Pod
 
 _EXITS = "Exits 0 if it is feasible, 1 if not, 2 on bad input."
@@ -34,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     subject.add_argument("-f", "--filename", metavar="FILE", action="append", help="manifests")
     room.add_argument("--move-jobs", action="store_true", help="Jobs' pods may move too, and start again")
-    room.add_argument("--apply", action="store_true", help="evict the pods, and keep the room for POD")
+    room.add_argument("--apply", action="store_true", help="evict the pods, and reserve the room for POD")
     room.add_argument("--yes", action="store_true", help="with --apply, do not ask first")
     add_source_flags(room, "the pod's namespace (default: the context's)", ("text", "json"))
     room.set_defaults(plan=_room)
@@ -53,14 +54,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _drain(arguments: argparse.Namespace) -> bool:
     snapshot, settings, _ = read_cluster(arguments)
-    simulation = snapshot.simulation(settings)
-    names, known = [name.removeprefix("node/") for name in arguments.nodes], simulation.ledger.nodes
+    simulation = command_simulation(snapshot.cache(settings))
+    names, known = [name.removeprefix("node/") for name in arguments.nodes], simulation.cache.nodes
     for name in names:
         if name not in known:
             fix = f"the nearest is {nearest(name, known)}" if known else "the cluster has none"
             raise InputError(f"there is no node {quoted(name)}; {fix}")
     plan, layout = plan_drain(snapshot, simulation, names)
-    _print(f"draining {', '.join(names)}", plan, layout, simulation.ledger, arguments.output)
+    _print(f"draining {', '.join(names)}", plan, layout, simulation.cache, arguments.output)
     return plan.feasible
 
 
@@ -83,11 +84,9 @@ def _room(arguments: argparse.Namespace) -> bool:
             find_pods(snapshot, arguments.pod, None if arguments.all_namespaces else namespace), settings
         )
         batches, title = [Batch(pod, 1)], f"{pod.namespace}/{pod.name}"
-    simulation = snapshot.simulation(settings)
-    plan, layout = RoomPlanner(snapshot, simulation, batches, arguments.move_jobs).plan(
-        stepwise=arguments.apply
-    )
-    _print(title, plan, layout, simulation.ledger, arguments.output)
+    simulation = command_simulation(snapshot.cache(settings))
+    plan, layout = plan_room(snapshot, simulation, batches, arguments.move_jobs, stepwise=arguments.apply)
+    _print(title, plan, layout, simulation.cache, arguments.output)
     if arguments.apply and plan.feasible and layout.moves:
         return _confirmed(layout, arguments.yes) and _apply(arguments, settings, batches[0].pod, layout)
     return plan.feasible
@@ -119,7 +118,7 @@ def _apply(arguments: argparse.Namespace, settings: Settings, pod: Pod, layout: 
     import asyncio
 
     from webhook.kube.api import connect  # The client takes half a second to import.
-    from webhook.kube.moving import Mover, Stopped
+    from webhook.scheduler.mover import Mover, Stopped
 
     async def carry_out() -> None:
         task = asyncio.current_task()
@@ -133,10 +132,10 @@ def _apply(arguments: argparse.Namespace, settings: Settings, pod: Pod, layout: 
     try:
         asyncio.run(carry_out())
     except Stopped as error:
-        _tell(f"Stopped: {error}. No room is kept.")
+        _tell(f"Stopped: {error}. No room is reserved.")
         return False
     except asyncio.CancelledError:
-        _tell("Interrupted. No room is kept.")
+        _tell("Interrupted. No room is reserved.")
         raise KeyboardInterrupt from None
     return True
 
@@ -145,7 +144,7 @@ def _tell(progress: str) -> None:
     print(printable(progress), file=sys.stderr, flush=True)
 
 
-def _print(title: str, plan: Plan, layout: Layout, ledger: Ledger, output: str) -> None:
+def _print(title: str, plan: Plan, layout: Layout, cache: ClusterCache, output: str) -> None:
     if output == "json":
         print_as_json(plan)
         return
@@ -157,7 +156,7 @@ def _print(title: str, plan: Plan, layout: Layout, ledger: Ledger, output: str) 
     print_section(("POD", "NODE", "OBSTACLE"), [(each.pod, each.node, each.why) for each in plan.obstacles])
     print_section(("GANG THAT WOULD LOSE MEMBERS",), [(gang,) for gang in plan.broken_gangs])
     if layout.moves:
-        for heading, nodes in zip(("Before", "After"), before_and_after(ledger, layout), strict=True):
+        for heading, nodes in zip(("Before", "After"), before_and_after(cache, layout), strict=True):
             print(f"\n{heading}:")
             print_nodes(nodes)
         print(paint(LEGEND, "dim"))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from webhook.cli.source import add_source_flags, read_cluster
 from webhook.model.errors import InputError
 from webhook.model.policy import Policy, Trusted
-from webhook.report.snapshot import Snapshot, is_device_pod, is_reported_on, write_snapshot
+from webhook.state.snapshot import Snapshot, is_device_pod, is_reported_on, write_snapshot
 from webhook.wire import keys
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
@@ -64,7 +64,7 @@ def _hide_others(snapshot: Snapshot, namespace: str, policy: Policy) -> None:
 
 
 def _hide_gang(pod: Pod, aliases: dict[str, str]) -> None:
-    """Its members stay one gang, under another name."""
+    """Gives a pod's gang another name, under which its members stay one gang."""
     annotations = dict(pod.annotations)
     annotations.pop(keys.GANG, None)
     with suppress(InputError):
@@ -82,7 +82,7 @@ def _hide_gang(pod: Pod, aliases: dict[str, str]) -> None:
 
 
 def _policy_for(namespace: str, policy: Policy) -> str:
-    """Without the names of other namespaces, or of accounts."""
+    """The policy as one namespace may see it, without the names of other namespaces or of accounts."""
     selectors = tuple(
         replace(each, namespaces=())
         for each in policy.node_selectors

@@ -9,7 +9,7 @@ from webhook.cli.flags import add_settings_flags, settings_from
 from webhook.config import read_file
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
-from webhook.report.snapshot import Snapshot, read_snapshot
+from webhook.state.snapshot import Snapshot, read_snapshot
 
 _LARGEST_SNAPSHOT = 2 * 2**30
 
@@ -48,7 +48,7 @@ def load_snapshot(path: str) -> Snapshot:
 def read_cluster(
     arguments: argparse.Namespace, also_pod: str | None = None
 ) -> tuple[Snapshot, Settings, str]:
-    """With the settings and the namespace that apply: the flags', else the cluster's and the context's."""
+    """The snapshot, settings and namespace that apply: the flags', else the cluster's and context's."""
     if arguments.snapshot:
         snapshot = load_snapshot(arguments.snapshot)
         return snapshot, settings_from(arguments, snapshot.installed), arguments.namespace or "default"

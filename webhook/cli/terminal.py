@@ -29,7 +29,7 @@ def paint(text: str, style: str) -> str:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """As kubectl does. Cells must be printable already, and may be painted."""
+    """Prints columns as kubectl does. Cells must be printable already, and may be painted."""
     table = [[paint(title, "bold") for title in header], *rows]
     widths = [max(_width(row[column]) for row in table) for column in range(len(header))]
     for row in table:
@@ -38,14 +38,14 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_section(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """A table of plain text after an empty line, if it has rows."""
+    """Prints an empty line and a table of plain text, if that has rows."""
     if rows:
         print()
         print_table(header, [[printable(cell) for cell in row] for row in rows])
 
 
 def print_as_json(value: object) -> None:
-    """In ASCII, so that no name can hold a control character that a terminal would obey."""
+    """Prints JSON in ASCII, so that no name can hold a control character that a terminal obeys."""
     print(json.dumps(msgspec.to_builtins(value), indent=2))
 
 

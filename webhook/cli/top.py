@@ -7,7 +7,7 @@ from webhook.cli.source import add_source_flags, read_cluster
 from webhook.cli.terminal import paint, print_as_json, print_section, print_table
 from webhook.model.errors import InputError
 from webhook.model.text import counted, printable, quoted
-from webhook.report.gangs import GangView, KeptView, gang_views, kept_views
+from webhook.report.gangs import GangView, ReservationView, gang_views, reservation_views
 from webhook.report.view import ChipView, ContainerView, DeviceView, NodeView, container_views, node_view
 
 LEGEND = "# full   1-9 tenths booked   . free   x unhealthy   ! unhealthy and in use   [..] module"
@@ -20,11 +20,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     snapshot, settings, _ = read_cluster(arguments)
-    ledger = snapshot.ledger(settings)
+    cache = snapshot.cache(settings)
     for name in arguments.nodes:
-        if name not in ledger.nodes:
+        if name not in cache.nodes:
             raise InputError(f"there is no node {quoted(name)}; leave it out to see them all")
-    states = [ledger.bound_state(node) for node in arguments.nodes or ledger.occupied_nodes()]
+    states = [cache.bound_state(node) for node in arguments.nodes or cache.occupied_nodes()]
     nodes = [node_view(state) for state in states if state.loads]
     containers = [
         view
@@ -32,14 +32,14 @@ def run(arguments: argparse.Namespace) -> int:
         for view in container_views(state)
         if arguments.namespace in (None, view.namespace)
     ]
-    gangs = [view for view in gang_views(ledger) if arguments.namespace in (None, view.namespace)]
-    kept = [
+    gangs = [view for view in gang_views(cache) if arguments.namespace in (None, view.namespace)]
+    reserved = [
         view
-        for view in kept_views(ledger)
+        for view in reservation_views(cache)
         if arguments.namespace in (None, view.namespace) and view.node in (arguments.nodes or [view.node])
     ]
     if arguments.output == "json":
-        print_as_json({"nodes": nodes, "containers": containers, "gangs": gangs, "kept": kept})
+        print_as_json({"nodes": nodes, "containers": containers, "gangs": gangs, "kept": reserved})
     elif not nodes and not containers:
         print("No node has registered a device of the catalogue. Are HAMi's device plugins running?")
     else:
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
             print()
             print_containers(containers, nodes)
         _print_gangs([view for view in gangs if view.state != "bound"])
-        _print_kept(kept, nodes)
+        _print_reservations(reserved, nodes)
     return 0
 
 
@@ -68,7 +68,7 @@ def _print_gangs(gangs: list[GangView]) -> None:
     print_section(("NAMESPACE", "GANG", "STATE", "BOUND", "WAITING", "SINCE"), rows)
 
 
-def _print_kept(kept: list[KeptView], nodes: list[NodeView]) -> None:
+def _print_reservations(reserved: list[ReservationView], nodes: list[NodeView]) -> None:
     indexes = _indexes(nodes)
     rows = [
         (
@@ -79,9 +79,9 @@ def _print_kept(kept: list[KeptView], nodes: list[NodeView]) -> None:
             view.purpose,
             view.until,
         )
-        for view in kept
+        for view in reserved
     ]
-    print_section(("NODE", "DEVICES", "NAMESPACE", "KEPT FOR", "PURPOSE", "UNTIL"), rows)
+    print_section(("NODE", "DEVICES", "NAMESPACE", "RESERVED FOR", "PURPOSE", "UNTIL"), rows)
 
 
 def print_nodes(nodes: list[NodeView]) -> None:
@@ -94,7 +94,7 @@ def _indexes(nodes: list[NodeView]) -> dict[tuple[str, str], str]:
 
 
 def print_containers(containers: list[ContainerView], nodes: list[NodeView]) -> None:
-    """A device goes by its index where its node is given, else by its id."""
+    """Prints who holds what. A device goes by its index if its node is given, else by its id."""
     indexes = _indexes(nodes)
     rows = [
         (

@@ -52,7 +52,7 @@ def summary(results: list[Result], unreadable: list[Unreadable]) -> str:
 
 
 def print_yaml(results: list[Result], unreadable: list[Unreadable]) -> None:
-    """Findings go to standard error, and a denied object is printed as it was."""
+    """Prints the mutated manifests, and the findings on standard error. A denied one is unchanged."""
     paint = painter(sys.stderr)
     for result in results:
         if result.verdict.denials or result.verdict.warnings or result.forecast:

@@ -7,9 +7,10 @@ from typing import Final, Literal
 
 from webhook.filter.checks import needs, obstacle, written
 from webhook.filter.picking import Merit, Unit, pick, units, whole_modules
-from webhook.model.demand import Ask, ChipDemand, Demand, peak
-from webhook.model.device import Load
-from webhook.model.holding import Grant, use_of
+from webhook.model.allocation import use_of
+from webhook.model.container import Ask, DeviceShare, peak
+from webhook.model.demand import ChipDemand, Demand
+from webhook.model.node import Load
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 # Past any of these the answer is undecided, so one odd pod cannot stall the scheduler.
@@ -18,7 +19,7 @@ MOST_STEPS_IN_ALL = 10_000
 MOST_SEARCHED_CONTAINERS = 16
 
 Assignment = list[tuple[Ask, list[Load]]]
-_Own = dict[str, tuple[Grant, ...]]  # The pod's grants so far, by device.
+_Own = dict[str, tuple[DeviceShare, ...]]  # The pod's shares so far, by device.
 
 
 class Undecided(Enum):
@@ -33,7 +34,7 @@ class Undecided(Enum):
 UNDECIDED: Final = Undecided.UNDECIDED
 
 
-class Effort:
+class SearchBudget:
     """The search steps that one decision has left, over however many nodes it looks at."""
 
     def __init__(self, steps: int = MOST_STEPS_IN_ALL) -> None:
@@ -41,8 +42,10 @@ class Effort:
 
 
 class Assigner:
-    def __init__(self, loads: list[Load], wanted: ChipDemand, demand: Demand, effort: Effort) -> None:
-        self._effort = effort
+    def __init__(
+        self, loads: list[Load], wanted: ChipDemand, demand: Demand, search_budget: SearchBudget
+    ) -> None:
+        self._search_budget = search_budget
         self._loads = loads
         self._wanted = wanted
         self._chip = wanted.chip
@@ -65,13 +68,13 @@ class Assigner:
             if len(assignment) == len(asks):
                 return assignment
             self._steps_left = MOST_SEARCH_STEPS if len(asks) <= MOST_SEARCHED_CONTAINERS else 0
-            if min(self._steps_left, self._effort.steps_left) > 0:
+            if min(self._steps_left, self._search_budget.steps_left) > 0:
                 hardest_first = sorted(
                     asks, key=lambda ask: (ask.memory > 0, -ask.memory, -ask.cores, -ask.count)
                 )
                 if found := self._search(hardest_first, {}):
                     return sorted(found, key=lambda entry: entry[0].position)
-        return None if min(self._steps_left, self._effort.steps_left) > 0 else UNDECIDED
+        return None if min(self._steps_left, self._search_budget.steps_left) > 0 else UNDECIDED
 
     def refusal(self) -> Refusal | None:
         """Why the greedy way leaves a container with no room, if it does."""
@@ -101,7 +104,7 @@ class Assigner:
         return Refusal(tuple(shortfalls), self._chip.name, ask.position, len(self._loads))
 
     def _is_plausible(self) -> bool:
-        """Bounds that spare most full nodes the search."""
+        """False if simple sums show that the containers cannot fit, which spares full nodes the search."""
         asks = self._wanted.asks
         usable: dict[str, Load] = {}
         for ask in {(ask.count, ask.memory, ask.cores): ask for ask in asks}.values():
@@ -121,7 +124,7 @@ class Assigner:
         return peak((ask.kind, ask.count) for ask in asks) <= slots
 
     def _greedy(self) -> tuple[Assignment, _Own]:
-        """Stops at the first container that finds no room."""
+        """Gives each container in turn its best devices, and stops at the first that finds none."""
         assignment: Assignment = []
         own: _Own = {}
         for ask in self._wanted.asks:
@@ -142,10 +145,10 @@ class Assigner:
             alike.setdefault(tuple(_likeness(load, own) for load in unit), []).append(unit)
         size = 2 if self._chip.paired else 1
         for choice in _choices(list(alike.values()), ask.count // size) if ask.count % size == 0 else ():
-            if min(self._steps_left, self._effort.steps_left) <= 0:
+            if min(self._steps_left, self._search_budget.steps_left) <= 0:
                 break
             self._steps_left -= 1
-            self._effort.steps_left -= 1
+            self._search_budget.steps_left -= 1
             chosen = sorted((load for unit in choice for load in unit), key=lambda load: load.device.index)
             if rest := self._search(later, self._with(own, ask, chosen)):
                 return [(ask, chosen), *rest]
@@ -170,8 +173,8 @@ class Assigner:
             load
             for load in fitting
             if all(
-                (grant.memory, grant.cores) == (ask.memory or load.device.memory, ask.cores)
-                for grant in own.get(load.device.id, ())
+                (share.memory, share.cores) == (ask.memory or load.device.memory, ask.cores)
+                for share in own.get(load.device.id, ())
             )
         ]
 
@@ -191,7 +194,7 @@ class Assigner:
                 + weights.core * (load.cores + use.cores) / (device.cores or 1)
             )
             # A device that an init container has finished with costs the pod nothing more.
-            new: float = not mine or use.slots > peak((grant.kind, 1) for grant in mine)
+            new: float = not mine or use.slots > peak((share.kind, 1) for share in mine)
             if mine and not chip.vendor.mixes_slices:
                 # Slices that are raised to the largest waste memory, so the least waste comes first.
                 waste = use.memory - use_of(written(device, chip, ask, mine)).memory
@@ -211,21 +214,11 @@ class Assigner:
 
 
 def _likeness(load: Load, own: _Own) -> object:
-    """Fitting devices that agree in this are interchangeable, so the search tries only one."""
+    """A key that interchangeable devices share, so that the search tries only one of them."""
     device = load.device
-    mine = tuple(grant.position for grant in own.get(device.id, ()))
-    return (
-        device.slots,
-        device.memory,
-        device.cores,
-        device.core_step,
-        load.slots,
-        load.memory,
-        load.cores,
-        load.ai_cores,
-        load.ai_cpus,
-        mine,
-    )
+    mine = tuple(share.position for share in own.get(device.id, ()))
+    build = device.slots, device.memory, device.cores, device.core_step
+    return build, load.slots, load.memory, load.cores, load.ai_cores, load.ai_cpus, mine
 
 
 def _choices(classes: list[list[Unit]], count: int) -> Iterator[list[Unit]]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from webhook.model.allocation import Use, levelled, use_of
 from webhook.model.catalogue import Chip
-from webhook.model.demand import Ask, ChipDemand, DeviceFilter
-from webhook.model.device import Device, Load
-from webhook.model.holding import Grant, Use, levelled, use_of
+from webhook.model.container import Ask, DeviceShare
+from webhook.model.demand import ChipDemand, DeviceFilter
+from webhook.model.device import Device
+from webhook.model.node import Load
 from webhook.model.reasons import Reason
 
 Obstacle = tuple[Reason, int, int]  # With what was needed and what was free.
@@ -17,28 +19,28 @@ _UNEQUAL: Obstacle = (Reason.UNEQUAL, 0, 0)
 _NO_SLOT, _EXCLUSIVE, _NO_MEMORY = Reason.SLOTS, Reason.EXCLUSIVE, Reason.MEMORY
 
 
-def grant_on(device: Device, chip: Chip, ask: Ask) -> Grant:
+def share_on(device: Device, chip: Chip, ask: Ask) -> DeviceShare:
     cores = chip.vendor.booked_cores(device, ask.cores)
     memory = ask.memory or device.memory
-    return Grant(chip.name, device.id, ask.position, ask.kind, memory, cores, ask.cores, ask.carving)
+    return DeviceShare(chip.name, device.id, ask.position, ask.kind, memory, cores, ask.cores, ask.carving)
 
 
-def written(device: Device, chip: Chip, ask: Ask, own: Sequence[Grant]) -> list[Grant]:
-    """The pod's grants on a device where it already has `own`, as its containers ask for them."""
-    return sorted([*own, grant_on(device, chip, ask)], key=lambda grant: grant.position)
+def written(device: Device, chip: Chip, ask: Ask, own: Sequence[DeviceShare]) -> list[DeviceShare]:
+    """The pod's shares of a device, with this container's added to its `own`, as they are asked for."""
+    return sorted([*own, share_on(device, chip, ask)], key=lambda share: share.position)
 
 
-def needs(device: Device, chip: Chip, ask: Ask, own: Sequence[Grant] | None) -> Use:
+def needs(device: Device, chip: Chip, ask: Ask, own: Sequence[DeviceShare] | None) -> Use:
     """What the pod would book on a device where it already has `own`."""
     if own:
-        grants = written(device, chip, ask, own)
-        return use_of(grants if chip.vendor.mixes_slices else levelled(grants))
+        shares = written(device, chip, ask, own)
+        return use_of(shares if chip.vendor.mixes_slices else levelled(shares))
     cores = ask.cores and chip.vendor.booked_cores(device, ask.cores)
     return Use(chip.name, device.id, 1, ask.memory or device.memory, cores, ask.carving)
 
 
 def obstacle(
-    load: Load, demand: ChipDemand, ask: Ask, mutex: bool, own: Sequence[Grant] | None
+    load: Load, demand: ChipDemand, ask: Ask, mutex: bool, own: Sequence[DeviceShare] | None
 ) -> Obstacle | None:
     device, chip = load.device, demand.chip
     if not device.healthy:
@@ -51,10 +53,10 @@ def obstacle(
     found = _lack(load, chip, ask, mutex, use)
     if not own or chip.vendor.mixes_slices:
         return found
-    grants = written(device, chip, ask, own)
+    shares = written(device, chip, ask, own)
     if found:
-        return found if _lack(load, chip, ask, mutex, use_of(grants)) else _UNEQUAL
-    return _UNEQUAL if _raises_a_wide_container(grants, demand) else None
+        return found if _lack(load, chip, ask, mutex, use_of(shares)) else _UNEQUAL
+    return _UNEQUAL if _raises_a_wide_container(shares, demand) else None
 
 
 def _lack(load: Load, chip: Chip, ask: Ask, mutex: bool, use: Use) -> Obstacle | None:
@@ -83,13 +85,13 @@ def _lack(load: Load, chip: Chip, ask: Ask, mutex: bool, use: Use) -> Obstacle |
     return None
 
 
-def _raises_a_wide_container(grants: list[Grant], demand: ChipDemand) -> bool:
-    """A container has one size of slice on all its devices, so it cannot be raised on some of them."""
+def _raises_a_wide_container(shares: list[DeviceShare], demand: ChipDemand) -> bool:
+    """Whether equal slices would enlarge a container on only some of its devices, which cannot be."""
     unit = 2 if demand.chip.paired else 1
     wide = {ask.position for ask in demand.asks if ask.count > unit}
     return any(
-        grant.position in wide and grant != raised
-        for grant, raised in zip(grants, levelled(grants), strict=True)
+        share.position in wide and share != raised
+        for share, raised in zip(shares, levelled(shares), strict=True)
     )
 
 

@@ -3,13 +3,14 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.filter.assign import UNDECIDED, Assigner, Assignment, Effort, Undecided
-from webhook.filter.checks import grant_on
+from webhook.filter.assign import UNDECIDED, Assigner, Assignment, SearchBudget, Undecided
+from webhook.filter.checks import share_on
 from webhook.filter.picking import network_share
+from webhook.model.allocation import Allocation, by_device, levelled, uses_of
 from webhook.model.catalogue import Chip
-from webhook.model.demand import Applicant, ChipDemand, Demand
-from webhook.model.device import NodeInfo, NodeState, node_state
-from webhook.model.holding import Grant, Holding, by_device, levelled, uses_of
+from webhook.model.container import DeviceShare
+from webhook.model.demand import ChipDemand, Demand, PendingPod
+from webhook.model.node import NodeInfo, NodeState, node_state
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 _NETWORK_WEIGHT = 10
@@ -20,44 +21,46 @@ class Placement(Struct, frozen=True, gc=False):
     rank: float  # Lower is better.
     assignments: list[tuple[Chip, Assignment]]
 
-    def holding(self, applicant: Applicant) -> Holding:
-        grants = tuple(grant for chip, assignment in self.assignments for grant in _grants(chip, assignment))
-        return Holding(
-            applicant.uid,
-            applicant.namespace,
-            applicant.name,
+    def allocation(self, pending: PendingPod) -> Allocation:
+        shares = tuple(share for chip, assignment in self.assignments for share in _shares(chip, assignment))
+        return Allocation(
+            pending.uid,
+            pending.namespace,
+            pending.name,
             self.node,
-            applicant.containers,
-            grants,
-            uses_of(grants),
+            pending.containers,
+            shares,
+            uses_of(shares),
             bound=False,
-            mode=applicant.demand.mode,
-            mutex=applicant.demand.mutex,
-            priority=applicant.priority,
-            created=applicant.created,
-            requests=applicant.host.requests,
-            traits=applicant.traits,
-            gang=applicant.gang,
+            mode=pending.demand.mode,
+            mutex=pending.demand.mutex,
+            priority=pending.priority,
+            created=pending.created,
+            requests=pending.host.requests,
+            scopes=pending.scopes,
+            gang=pending.gang,
         )
 
 
-def _grants(chip: Chip, assignment: Assignment) -> list[Grant]:
-    grants = [grant_on(load.device, chip, ask) for ask, loads in assignment for load in loads]
+def _shares(chip: Chip, assignment: Assignment) -> list[DeviceShare]:
+    shares = [share_on(load.device, chip, ask) for ask, loads in assignment for load in loads]
     if chip.vendor.mixes_slices or len(assignment) == 1:
-        return grants
-    largest = {device: levelled(shared)[0] for (_, device), shared in by_device(grants).items()}
-    return [grant.as_large_as(largest[grant.device]) for grant in grants]
+        return shares
+    largest = {device: levelled(shared)[0] for (_, device), shared in by_device(shares).items()}
+    return [share.as_large_as(largest[share.device]) for share in shares]
 
 
-def fit(state: NodeState, demand: Demand, effort: Effort | None = None) -> Placement | Undecided | None:
-    """None means that it does not fit. UNDECIDED is false too, but proves nothing."""
-    effort, undecided = effort or Effort(), False
+def fit(
+    state: NodeState, demand: Demand, search_budget: SearchBudget | None = None
+) -> Placement | Undecided | None:
+    """Where the demand goes on a node, or None if it does not fit. UNDECIDED is false, but proves nothing."""
+    search_budget, undecided = search_budget or SearchBudget(), False
     rank = state.usage if demand.preference.spread_nodes else -state.usage
     assignments = []
     for wanted in demand.chips:
         if node_shortfall(state, wanted, demand.mode):
             return None
-        assignment = Assigner(state.loads[wanted.chip.name], wanted, demand, effort).assign()
+        assignment = Assigner(state.loads[wanted.chip.name], wanted, demand, search_budget).assign()
         if assignment is None:
             return None
         if assignment is UNDECIDED:
@@ -70,40 +73,37 @@ def fit(state: NodeState, demand: Demand, effort: Effort | None = None) -> Place
 
 
 def refusal(
-    state: NodeState, demand: Demand, permanent: bool = False, effort: Effort | None = None
+    state: NodeState, demand: Demand, permanent: bool = False, search_budget: SearchBudget | None = None
 ) -> Refusal:
-    """Why `fit` gave None. Apart from it because most refusals are never shown."""
+    """Why `fit` gave None. It is worked out apart, because most refusals are never shown."""
     for wanted in demand.chips:
         if shortfall := node_shortfall(state, wanted, demand.mode):
             return Refusal(
                 (shortfall,), wanted.chip.name, 0, len(state.loads.get(wanted.chip.name, ())), permanent
             )
-    effort = effort or Effort()
-    assigners = [Assigner(state.loads[wanted.chip.name], wanted, demand, effort) for wanted in demand.chips]
+    search_budget = search_budget or SearchBudget()
+    assigners = [
+        Assigner(state.loads[wanted.chip.name], wanted, demand, search_budget) for wanted in demand.chips
+    ]
     *earlier, last = [(assigner, why) for assigner in assigners if (why := assigner.refusal())]
     why = next((why for assigner, why in earlier if assigner.assign() is None), last[1])
     return replace(why, permanent=True) if permanent else why
 
 
-def could_ever_fit(info: NodeInfo, demand: Demand, effort: Effort | None = None) -> bool:
+def could_ever_fit(info: NodeInfo, demand: Demand, search_budget: SearchBudget | None = None) -> bool:
     """Whether the node might take the pod if it were empty and well."""
     for wanted in demand.chips:
         inventory = info.inventories.get(wanted.chip.name)
         if inventory is None or inventory.fault:
             return inventory is not None
-    return fit(node_state(healed(info), ()), demand, effort) is not None
+    return fit(node_state(healed(info), ()), demand, search_budget) is not None
 
 
 def healed(info: NodeInfo) -> NodeInfo:
-    inventories = {
-        name: replace(
-            inventory,
-            devices=tuple(
-                [each if each.healthy else replace(each, healthy=True) for each in inventory.devices]
-            ),
-        )
-        for name, inventory in info.inventories.items()
-    }
+    inventories = dict(info.inventories)
+    for name, inventory in inventories.items():
+        devices = [each if each.healthy else replace(each, healthy=True) for each in inventory.devices]
+        inventories[name] = replace(inventory, devices=tuple(devices))
     return replace(info, inventories=inventories)
 
 
@@ -121,6 +121,6 @@ def node_shortfall(state: NodeState, wanted: ChipDemand, mode: str | None) -> Sh
     if chip.name in state.blocked:
         # Tenants read this, so it does not name the pod.
         return Shortfall(
-            Reason.GRANT_UNREADABLE, detail=f"a pod's {chip.keys.allocated}; npugate audit names it"
+            Reason.ALLOCATION_UNREADABLE, detail=f"a pod's {chip.keys.allocated}; npugate audit names it"
         )
     return None

@@ -3,32 +3,32 @@
 from collections.abc import Iterator, Sequence, Set
 
 from webhook.filter.fit import fit
-from webhook.filter.quota import Allowance
+from webhook.filter.quota import QuotaLeft
 from webhook.filter.simulation import Simulation
-from webhook.model.device import NodeInfo
+from webhook.model.allocation import Allocation
 from webhook.model.group import Member
-from webhook.model.holding import Holding
 from webhook.model.host import ONE, SOLE
+from webhook.model.node import NodeInfo
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 
 class Options:
-    """Good until the simulation next changes."""
+    """Where one member can go in a simulation, and why not elsewhere, until that next changes."""
 
     def __init__(self, simulation: Simulation, member: Member, nodes: Set[str] | None = None) -> None:
-        """`nodes` narrows the member's offer."""
+        """Looks only at `nodes`, if given, in place of all that the member is offered."""
         self.simulation = simulation
         self.member = member
-        self.applicant = applicant = member.applicant
+        self.pod = pending = member.pod
         self.nodes = member.offered if nodes is None else nodes
-        self.allowance = Allowance(simulation, applicant)
-        self.over_quota = self.allowance.refuses_anywhere(applicant.demand)
-        self._ranking = simulation.ranking(applicant.demand, self.nodes)
+        self.quota = QuotaLeft(simulation, pending)
+        self.over_quota = self.quota.refuses_anywhere(pending.demand)
+        self._ranking = simulation.ranking(pending.demand, self.nodes)
 
     @property
     def is_settled(self) -> bool:
-        """False while a node's search has been put off."""
-        return self.simulation.effort.steps_left > 0 or self._ranking.stale.isdisjoint(self.nodes)
+        """Whether every node has a verdict, with no search put off for a later call."""
+        return self.simulation.search_budget.steps_left > 0 or self._ranking.stale.isdisjoint(self.nodes)
 
     def with_room(self) -> Iterator[tuple[float, str]]:
         """The nodes whose devices can take the pod, best first, each with its rank."""
@@ -39,42 +39,39 @@ class Options:
             return iter(())
         return (node for _, node in self.with_room() if not self._refusal_beside_devices(node))
 
-    def best(self) -> Holding | None:
-        """A pod takes the room that was kept for it, and leaves other room to pods that have none."""
+    def best(self) -> Allocation | None:
+        """The pod's allocation on the node that is reserved for it, else on its best node, else None."""
         preferred = self.member.preferred
         if preferred and preferred in self.nodes and not self.refusal(preferred):
-            return self.holding_on(preferred)
+            return self.allocation_on(preferred)
         node = next(self.fitting(), None)
-        return None if node is None else self.holding_on(node)
+        return None if node is None else self.allocation_on(node)
 
-    def holding_on(self, node: str) -> Holding:
+    def allocation_on(self, node: str) -> Allocation:
         state = self.simulation.state(node)
-        placement = fit(state, self.applicant.demand) if state else None
+        placement = fit(state, self.pod.demand) if state else None
         assert placement
-        return placement.holding(self.applicant)
-
-    def has_room(self, node: str) -> bool:
-        return node in self._ranking.ranks
+        return placement.allocation(self.pod)
 
     def refusal(self, node: str) -> Refusal | None:
         if node not in self._ranking.ranks:
-            return self._ranking.refusal(node, self.simulation.state, self.simulation.effort)
+            return self._ranking.refusal(node, self.simulation.state, self.simulation.search_budget)
         return self.over_quota or self._refusal_beside_devices(node)
 
     def ever_fits(self, info: NodeInfo) -> bool:
         """Whether its devices could take the pod if they were idle and well."""
-        return self._ranking.ever_fits(info, self.simulation.effort)
+        return self._ranking.ever_fits(info, self.simulation.search_budget)
 
     def host_refusal(
-        self, info: NodeInfo, gone: Sequence[Holding] = (), empty: bool = False
+        self, info: NodeInfo, gone: Sequence[Allocation] = (), empty: bool = False
     ) -> Refusal | None:
         """What the node lacks of CPU, memory and the like, once these pods have gone, or all."""
-        # kube-scheduler knows nothing of the room that is kept.
+        # kube-scheduler knows nothing of reservations.
         if not info.allocatable or (
-            self.member.vouched and info.name not in self.simulation.ledger.bookings.kept_on
+            self.member.passed_filters and info.name not in self.simulation.cache.reservations.idle_on
         ):
             return None
-        for resource, needed in self.applicant.host.requests:
+        for resource, needed in self.pod.host.requests:
             total = ONE if resource.startswith(SOLE) else info.allocatable.get(resource, 0)
             free = total if empty else total - self.simulation.requested(info.name, resource)
             free += sum(amount for pod in gone for name, amount in pod.requests if name == resource)
@@ -88,7 +85,7 @@ class Options:
         if state and (lacking := self.host_refusal(state.info)):
             return lacking
         # The memory of a whole device is known only once the node is, and so is which slices are raised.
-        chips = self.applicant.demand.chips
-        if self.allowance.limits and any(len(each.asks) > 1 or not each.asks[0].memory for each in chips):
-            return self.allowance.refuses(self.holding_on(node))
+        chips = self.pod.demand.chips
+        if self.quota.limits and any(len(each.asks) > 1 or not each.asks[0].memory for each in chips):
+            return self.quota.refuses(self.allocation_on(node))
         return None

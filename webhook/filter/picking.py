@@ -4,14 +4,14 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from webhook.model.catalogue import Chip
-from webhook.model.device import Load
+from webhook.model.node import Load
 
 Merit = tuple[float, ...]  # Lower is better.
 Unit = tuple[Load, ...]  # What is granted as one: a module of a paired chip, else a device.
 
 
 def whole_modules(loads: list[Load]) -> list[Unit]:
-    """The loads are in index order, so a module's dies are neighbours."""
+    """The modules with both dies among these loads, which must be in index order."""
     return [
         (first, second)
         for first, second in pairwise(loads)

@@ -3,28 +3,26 @@
 from collections.abc import Mapping
 
 from webhook.filter.simulation import Simulation
-from webhook.model.demand import Applicant, Demand, peak
-from webhook.model.holding import Holding, quota_charges
+from webhook.model.allocation import Allocation, quota_charges
+from webhook.model.container import peak
+from webhook.model.demand import Demand, PendingPod
 from webhook.model.quota import Limit
 from webhook.model.reasons import Reason, Refusal, Shortfall
 
 
-class Allowance:
+class QuotaLeft:
     """What the quotas that cover a pod have left in a simulation."""
 
-    def __init__(self, simulation: Simulation, pod: Applicant) -> None:
-        self._catalogue = simulation.ledger.settings.catalogue
+    def __init__(self, simulation: Simulation, pod: PendingPod) -> None:
+        self._catalogue = simulation.cache.settings.catalogue
         self.limits = [
-            each for each in simulation.ledger.quotas.limits(pod.namespace) if each.covers(pod.traits)
+            each for each in simulation.cache.quotas.limits(pod.namespace) if each.covers(pod.scopes)
         ]
         self._used = {limit: simulation.charged(pod.namespace, limit) for limit in self.limits}
 
-    def refuses(self, holding: Holding) -> Refusal | None:
-        return (
-            self._exceeded(quota_charges(holding.grants, self._catalogue), self._used)
-            if self.limits
-            else None
-        )
+    def refuses(self, allocation: Allocation) -> Refusal | None:
+        charges = quota_charges(allocation.shares, self._catalogue) if self.limits else {}
+        return self._exceeded(charges, self._used)
 
     def refuses_anywhere(self, demand: Demand) -> Refusal | None:
         return self._exceeded(_least_charges(demand), self._used) if self.limits else None
@@ -47,7 +45,7 @@ class Allowance:
 
 
 def _least_charges(demand: Demand) -> dict[str, int]:
-    """The memory of a whole device is known only once the node is, so here it counts as 1."""
+    """The least that a demand is charged on any node. A whole device's memory is unknown, so it is 1."""
     charges = {}
     for wanted in demand.chips:
         charges[wanted.chip.memory_resource] = peak(

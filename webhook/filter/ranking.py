@@ -7,12 +7,12 @@ from copy import copy
 
 from msgspec.structs import astuple
 
-from webhook.filter.assign import UNDECIDED, Effort
+from webhook.filter.assign import UNDECIDED, SearchBudget
 from webhook.filter.fit import could_ever_fit, fit, refusal
 from webhook.model.demand import Demand
-from webhook.model.device import NodeInfo, NodeState
+from webhook.model.node import NodeInfo, NodeState
 from webhook.model.reasons import Reason, Refusal, Shortfall
-from webhook.state.ledger import Ledger
+from webhook.state.cache import ClusterCache
 
 # Rankings are dropped, least recently used first, past this many node verdicts in all.
 _MOST_VERDICTS = 256_000
@@ -27,7 +27,7 @@ _CUT_SHORT = Refusal((Shortfall(Reason.UNDECIDED),))
 
 class Ranking:
     def __init__(self, demand: Demand, nodes: Set[str], version: int) -> None:
-        self.version = version  # Of the ledger.
+        self.version = version  # Of the cache.
         self.stale = set(nodes)  # Those with no verdict, or one that may be out of date.
         self.ranks: dict[str, float] = {}  # Those that fit. Lower is better.
         self._demand = demand
@@ -42,21 +42,23 @@ class Ranking:
         other._order, other._refusals = list(self._order), dict(self._refusals)
         return other
 
-    def refresh(self, nodes: Set[str], state_of: Callable[[str], NodeState | None], effort: Effort) -> None:
-        """A node whose search the effort did not last for stays stale, for the next call to go on with."""
+    def refresh(
+        self, nodes: Set[str], state_of: Callable[[str], NodeState | None], search_budget: SearchBudget
+    ) -> None:
+        """Runs Fit on the stale ones of these nodes. Those that the budget did not last for stay stale."""
         fewer, more = (self.stale, nodes) if len(self.stale) < len(nodes) else (nodes, self.stale)
         for node in sorted([node for node in fewer if node in more]):
             self._refusals.pop(node, None)
             if node in self.ranks:
                 del self._order[bisect_left(self._order, (self.ranks.pop(node), node))]
             state = state_of(node)
-            placement = fit(state, self._demand, effort) if state else None
+            placement = fit(state, self._demand, search_budget) if state else None
             if placement:
                 self.ranks[node] = placement.rank
                 insort(self._order, (placement.rank, node))
             elif placement is UNDECIDED:
                 self._refusals[node] = _CUT_SHORT
-            if placement is not UNDECIDED or effort.steps_left > 0:
+            if placement is not UNDECIDED or search_budget.steps_left > 0:
                 self.stale.discard(node)
 
     def best_first(self, nodes: Set[str]) -> Iterator[tuple[float, str]]:
@@ -64,50 +66,52 @@ class Ranking:
             return iter(sorted([(self.ranks[node], node) for node in nodes if node in self.ranks]))
         return (entry for entry in self._order if entry[1] in nodes)
 
-    def refusal(self, node: str, state_of: Callable[[str], NodeState | None], effort: Effort) -> Refusal:
-        """For a node that is not in `ranks`. Many give the same answer, and share one copy of it."""
+    def refusal(
+        self, node: str, state_of: Callable[[str], NodeState | None], search_budget: SearchBudget
+    ) -> Refusal:
+        """Why a node that is not in `ranks` is refused. Equal answers share one copy."""
         if known := self._refusals.get(node):
             return known
         state = state_of(node)
         if state is None:
             return _UNKNOWN_NODE
-        why = refusal(state, self._demand, not self.ever_fits(state.info, effort), effort)
+        why = refusal(state, self._demand, not self.ever_fits(state.info, search_budget), search_budget)
         if len(self._shared) >= _MOST_SHARED_ANSWERS:
             self._shared.clear()
         why = self._refusals[state.info.name] = self._shared.setdefault(why, why)
         return why
 
-    def ever_fits(self, info: NodeInfo, effort: Effort) -> bool:
+    def ever_fits(self, info: NodeInfo, search_budget: SearchBudget) -> bool:
         if any(wanted.devices for wanted in self._demand.chips):
-            return could_ever_fit(info, self._demand, effort)
+            return could_ever_fit(info, self._demand, search_budget)
         build = info.build
         if build not in self._ever_fits:
             if len(self._ever_fits) >= _MOST_SHARED_ANSWERS:
                 self._ever_fits.clear()
-            self._ever_fits[build] = could_ever_fit(info, self._demand, effort)
+            self._ever_fits[build] = could_ever_fit(info, self._demand, search_budget)
         return self._ever_fits[build]
 
 
 class Rankings:
-    """Pods that want the same thing share one ranking of a ledger's nodes."""
+    """One ranking of the cache's nodes for each demand, which the pods with that demand share."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, cache: ClusterCache) -> None:
+        self.cache = cache
         self._kept: OrderedDict[Demand, Ranking] = OrderedDict()
 
     def of(self, demand: Demand) -> Ranking:
-        ledger, ranking = self.ledger, self._kept.pop(demand, None)
-        changed = ledger.changes.since(ranking.version) if ranking else None
+        cache, ranking = self.cache, self._kept.pop(demand, None)
+        changed = cache.changes.since(ranking.version) if ranking else None
         if ranking is None or changed is None:
-            ranking = Ranking(demand, ledger.nodes.keys(), ledger.changes.version)
+            ranking = Ranking(demand, cache.nodes.keys(), cache.changes.version)
             if _is_bulky(demand):
                 return ranking
-            room = min(_MOST_RANKINGS, _MOST_VERDICTS // (len(ledger.nodes) + 1))
+            room = min(_MOST_RANKINGS, _MOST_VERDICTS // (len(cache.nodes) + 1))
             while self._kept and len(self._kept) >= room:
                 self._kept.popitem(last=False)
         else:
             ranking.stale.update(changed)
-            ranking.version = ledger.changes.version
+            ranking.version = cache.changes.version
         self._kept[demand] = ranking
         return ranking
 
@@ -116,6 +120,6 @@ class Rankings:
 
 
 def _is_bulky(demand: Demand) -> bool:
-    """A ranking keeps its demand alive, and a pod's device lists can run to megabytes."""
+    """Whether a demand's device lists are too long for a ranking to keep in memory."""
     lists = (each for wanted in demand.chips if wanted.devices for each in astuple(wanted.devices))
     return sum(map(len, lists)) > _MOST_LISTED_DEVICES

@@ -4,83 +4,88 @@ from collections.abc import Mapping, Set
 
 from msgspec import Struct
 
-from webhook.filter.assign import Effort
+from webhook.filter.assign import SearchBudget
 from webhook.filter.ranking import Ranking, Rankings
+from webhook.model.allocation import Allocation
 from webhook.model.demand import Demand
-from webhook.model.device import NodeInfo, NodeState, node_state
 from webhook.model.group import Group
-from webhook.model.holding import Holding
+from webhook.model.node import NodeInfo, NodeState, node_state
 from webhook.model.quota import Account, Limit, accounts_of
+from webhook.state.cache import ClusterCache
 from webhook.state.totals import Totals
+
+_STEPS_OF_A_COMMAND = 500_000
 
 
 class _Node(Struct):
     info: NodeInfo | None
-    holdings: Mapping[str, Holding]
+    allocations: Mapping[str, Allocation]
     state: NodeState | None = None  # Worked out when it is first asked for.
 
 
 class Simulation:
-    """A view of the ledger that copies only what it changes. Good until the ledger next changes."""
+    """A view of the cache that copies only what it changes. Good until the cache next changes."""
 
-    def __init__(self, rankings: Rankings, effort: Effort | None = None) -> None:
-        self.ledger = rankings.ledger
-        self.effort = effort or Effort()
+    def __init__(self, rankings: Rankings, search_budget: SearchBudget | None = None) -> None:
+        self.cache = rankings.cache
+        self.search_budget = search_budget or SearchBudget()
         self._rankings = rankings
         self._shared: dict[Demand, Ranking] = {}
         self._own: dict[Demand, Ranking] = {}
         self._nodes: dict[str, _Node] = {}
         self._charged, self._requested = Totals[Account](), Totals[str]()
         # Each step's node, that node before it, and the holding that it counted with which sign.
-        self._steps: list[tuple[str, _Node | None, Holding | None, int]] = []
+        self._steps: list[tuple[str, _Node | None, Allocation | None, int]] = []
 
     def afresh(self) -> "Simulation":
-        """Another of the same ledger, with nothing changed."""
-        return Simulation(self._rankings, self.effort)
+        """A new simulation of the same cache, with nothing changed."""
+        return Simulation(self._rankings, self.search_budget)
 
     def as_seen_by(self, group: Group) -> "Simulation":
-        """Takes out the group's own bookings, whose nodes it then prefers, and those that yield to it."""
-        bookings = self.ledger.bookings
+        """Takes out the group's own reservations, whose nodes it then prefers, and those that yield to it."""
+        reservations = self.cache.reservations
         for member in group.members:
-            if own := bookings.active.get(member.applicant.uid):
-                self.remove(own.holding)
-                member.preferred = own.holding.node
+            if own := reservations.active.get(member.pod.uid):
+                self.remove(own.allocation)
+                member.preferred = own.allocation.node
         if group.gang:
-            self._take_seats(group)
-        if bookings.kept:
+            self._take_missing(group)
+        if reservations.idle:
             priority, since = group.priority, group.since
-            for booking in bookings.kept.values():
-                if booking.yields_to(priority, since):
-                    self.remove(booking.holding)
+            for reservation in reservations.idle.values():
+                if reservation.yields_to(priority, since):
+                    self.remove(reservation.allocation)
         return self
 
-    def _take_seats(self, group: Group) -> None:
-        """A replacement prefers the seat of its rank."""
-        seats = self.ledger.gangs.seats(group.gang)
-        for seat in seats:
-            self.remove(seat)
+    def _take_missing(self, group: Group) -> None:
+        """Gives the group the room of its gang's missing members. Each member prefers that of its rank."""
+        rooms = [each.allocation for each in self.cache.reservations.missing(group.gang)]
+        for room in rooms:
+            self.remove(room)
         for member in group.members:
-            gang = member.applicant.gang
-            if seats and gang and member.applicant.demand.chips and member.preferred is None:
-                seats.sort(key=lambda seat: seat.gang is None or seat.gang.rank != gang.rank)
-                member.preferred = seats.pop(0).node
+            gang = member.pod.gang
+            if rooms and gang and member.pod.demand.chips and member.preferred is None:
+                rooms.sort(key=lambda room: room.gang is None or room.gang.rank != gang.rank)
+                member.preferred = rooms.pop(0).node
 
-    def place(self, holding: Holding) -> None:
-        node = self._node(holding.node)
-        self._step(holding.node, _Node(node.info, {**node.holdings, holding.uid: holding}), holding, 1)
+    def place(self, allocation: Allocation) -> None:
+        node = self._node(allocation.node)
+        self._step(
+            allocation.node, _Node(node.info, {**node.allocations, allocation.uid: allocation}), allocation, 1
+        )
 
-    def remove(self, holding: Holding) -> None:
-        node = self._node(holding.node)
-        if holding.uid in node.holdings:
-            others = {uid: each for uid, each in node.holdings.items() if uid != holding.uid}
-            self._step(holding.node, _Node(node.info, others), node.holdings[holding.uid], -1)
+    def remove(self, allocation: Allocation) -> None:
+        node = self._node(allocation.node)
+        if allocation.uid in node.allocations:
+            others = {uid: each for uid, each in node.allocations.items() if uid != allocation.uid}
+            self._step(allocation.node, _Node(node.info, others), node.allocations[allocation.uid], -1)
 
     def with_node(self, info: NodeInfo) -> None:
-        self._step(info.name, _Node(info, self._node(info.name).holdings))
+        self._step(info.name, _Node(info, self._node(info.name).allocations))
 
     def without_node(self, name: str) -> None:
-        for holding in list(self._node(name).holdings.values()):
-            self.remove(holding)
+        for allocation in list(self._node(name).allocations.values()):
+            self.remove(allocation)
         self._step(name, _Node(None, {}))
 
     def mark(self) -> int:
@@ -88,55 +93,60 @@ class Simulation:
 
     def roll_back(self, mark: int) -> None:
         while len(self._steps) > mark:
-            name, before, holding, sign = self._steps.pop()
-            self._apply(name, before, holding, -sign)
+            name, before, allocation, sign = self._steps.pop()
+            self._apply(name, before, allocation, -sign)
 
     def state(self, name: str) -> NodeState | None:
-        """The same object for as long as the node is the same, over a roll-back too."""
+        """A node with its pods. It is the same object while the node is the same, over a roll-back too."""
         node = self._nodes.get(name)
         if node is None:
-            return self.ledger.state(name)
+            return self.cache.state(name)
         if node.state is None and node.info:
-            node.state = node_state(node.info, node.holdings.values())
+            node.state = node_state(node.info, node.allocations.values())
         return node.state
 
     def charged(self, namespace: str, limit: Limit) -> int:
-        sums = self.ledger.charged.of(namespace), self._charged.of(namespace)
+        sums = self.cache.charged.of(namespace), self._charged.of(namespace)
         return sum(amount for each in sums for account, amount in each.items() if limit.counts(account))
 
     def requested(self, node: str, resource: str) -> int:
-        return self.ledger.requested.of(node).get(resource, 0) + self._requested.of(node).get(resource, 0)
+        return self.cache.requested.of(node).get(resource, 0) + self._requested.of(node).get(resource, 0)
 
     def ranking(self, demand: Demand, nodes: Set[str]) -> Ranking:
-        """Up to date for these nodes."""
+        """The demand's ranking, brought up to date for these nodes."""
         ranking = self._own.get(demand)
         if ranking is None:
             ranking = self._shared.get(demand) or self._shared.setdefault(demand, self._rankings.of(demand))
-            ranking.refresh(nodes, self.ledger.state, self.effort)
+            ranking.refresh(nodes, self.cache.state, self.search_budget)
             if not self._nodes:
                 return ranking
             ranking = self._own[demand] = ranking.fork()
             ranking.stale.update(self._nodes)
-        ranking.refresh(nodes, self.state, self.effort)
+        ranking.refresh(nodes, self.state, self.search_budget)
         return ranking
 
     def _node(self, name: str) -> _Node:
-        return self._nodes.get(name) or _Node(self.ledger.nodes.get(name), self.ledger.holdings(name))
+        return self._nodes.get(name) or _Node(self.cache.nodes.get(name), self.cache.allocations(name))
 
-    def _step(self, name: str, node: _Node, holding: Holding | None = None, sign: int = 0) -> None:
-        self._steps.append((name, self._nodes.get(name), holding, sign))
-        self._apply(name, node, holding, sign)
+    def _step(self, name: str, node: _Node, allocation: Allocation | None = None, sign: int = 0) -> None:
+        self._steps.append((name, self._nodes.get(name), allocation, sign))
+        self._apply(name, node, allocation, sign)
 
-    def _apply(self, name: str, node: _Node | None, holding: Holding | None, sign: int) -> None:
+    def _apply(self, name: str, node: _Node | None, allocation: Allocation | None, sign: int) -> None:
         if node:
             self._nodes[name] = node
         else:
             del self._nodes[name]
         for ranking in self._own.values():
             ranking.stale.add(name)
-        if holding:
-            self._requested.add(name, holding.requests, sign)
-            if self.ledger.quotas.limits(holding.namespace):
+        if allocation:
+            self._requested.add(name, allocation.requests, sign)
+            if self.cache.quotas.limits(allocation.namespace):
                 self._charged.add(
-                    holding.namespace, accounts_of(holding, self.ledger.settings.catalogue), sign
+                    allocation.namespace, accounts_of(allocation, self.cache.settings.catalogue), sign
                 )
+
+
+def command_simulation(cache: ClusterCache) -> Simulation:
+    """A simulation that may search for long, since a command holds no request up."""
+    return Simulation(Rankings(cache), SearchBudget(_STEPS_OF_A_COMMAND))

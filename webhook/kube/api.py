@@ -27,7 +27,7 @@ _MOST_THROTTLED_SECONDS = 30  # For a caller with no deadline of its own.
 
 
 class ApiError(Exception):
-    """`status` is the HTTP status, or 0 when no answer came and the request may yet take effect."""
+    """A failed call. Its `status` is HTTP's, or 0 if no answer came and it may yet take effect."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(printable(shortened(message, 400)))
@@ -48,7 +48,7 @@ class Api:
     async def request(
         self, method: str, path: str, body: object = None, query: Query | None = None, timeout: float = 10
     ) -> bytes:
-        """PATCH is a merge patch."""
+        """Makes one call and returns the body of its answer. A PATCH is a merge patch."""
         with self._as_api_error():
             response = await self._send(method, path, body, query, timeout)
             async with response:
@@ -145,7 +145,7 @@ async def connect(
     in_cluster: bool = False,
     nearby: bool = False,
 ) -> AsyncIterator[Api]:
-    """With neither a file nor `in_cluster`, kubectl's own default applies."""
+    """Connects by a kubeconfig or as the pod's account. With neither, kubectl's default applies."""
     # aiohttp would look for a proxy at every request, in a thread.
     session: dict[str, Any] = {"trust_env": bool(getproxies().keys() - {"no"})}
     if nearby:  # Compressing a list takes the API server longer than sending it whole.

@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import TypeVar
 
 from webhook.kube.api import Api, ApiError, connect, resource_path
+from webhook.kube.informers import POD_GROUPS
 from webhook.kube.installed import read_installed
-from webhook.kube.mirror import POD_GROUPS
 from webhook.kube.watch import pages
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
-from webhook.report.snapshot import Snapshot, is_reported_on
+from webhook.state.snapshot import Snapshot, is_reported_on
 from webhook.wire import keys
 from webhook.wire.disruption import DisruptionBudget
 from webhook.wire.objects import Node, Object, Pod, PodGroup, PriorityClass, ResourceQuota
@@ -30,7 +30,7 @@ async def collect(
     progress: Progress,
     also_pod: str | None = None,
 ) -> tuple[Snapshot, Settings, str]:
-    """Returns the context's namespace too. Of the pods with no device, keeps those named `also_pod`."""
+    """Reads the snapshot, its settings and the context's namespace. Pods named `also_pod` are kept."""
     async with connect(kubeconfig=kubeconfig, context=context) as api:
         try:
             await api.request(

@@ -7,7 +7,7 @@ import zlib
 from typing import Any, Protocol
 
 from webhook.kube.api import Api, ApiError, resource_path
-from webhook.kube.mirror import Clock
+from webhook.kube.informers import Clock
 from webhook.model.text import shortened
 from webhook.wire.times import write_time
 
@@ -35,22 +35,16 @@ class Events:
     def record(
         self, pod: PodIdentity, reason: str, message: str, *, warning: bool = False, once: bool = False
     ) -> None:
-        """With `once` its name comes from what it says, so that a second replica adds no copy."""
+        """Queues an event. With `once` its name comes from its words, so another replica adds no copy."""
         serial = zlib.crc32(f"{pod.uid} {message}".encode()) if once else time.time_ns()
         if self._backlog.full():
             self._backlog.get_nowait()
         now = write_time(self._now())
-        involved = {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "namespace": pod.namespace,
-            "name": pod.name,
-            "uid": pod.uid,
-        }
+        identity = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
         self._backlog.put_nowait(
             {
                 "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{serial:x}"},
-                "involvedObject": involved,
+                "involvedObject": {"apiVersion": "v1", "kind": "Pod"} | identity,
                 "reason": reason,
                 "message": shortened(message, _LONGEST_MESSAGE),
                 "type": "Warning" if warning else "Normal",

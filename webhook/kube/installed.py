@@ -23,14 +23,14 @@ async def read_installed(api: Api, namespace: str) -> dict[str, str]:
 
 
 async def read_plugin_config(api: Api, source: str) -> str | None:
-    """`source` is NAMESPACE/NAME/KEY."""
+    """The device plugin's config from `source`, which is NAMESPACE/NAME/KEY, or None."""
     namespace, _, rest = source.partition("/")
     name, _, key = rest.partition("/")
     return ((await _read(api, namespace, name)).data or {}).get(key)
 
 
 async def _read(api: Api, namespace: str, name: str) -> _ConfigMap:
-    """An empty one if there is none, or it may not be read."""
+    """Reads a ConfigMap, which counts as empty if it does not exist or may not be read."""
     try:
         body = await api.request("GET", resource_path("configmaps", namespace, name))
     except ApiError as error:

@@ -1,4 +1,4 @@
-"""Picks the one replica that exports allocations, so that a sum over replicas counts them once."""
+"""Reads Leases, and holds the one for metrics."""
 
 import asyncio
 import logging
@@ -22,15 +22,42 @@ _LEASES = msgspec.json.Decoder(dict[str, Any])
 log = logging.getLogger(__name__)
 
 
+class ObservedLease:
+    """A Lease as last read. It runs out by our own clock, from when we last saw it change."""
+
+    def __init__(self, api: Api, namespace: str, name: str) -> None:
+        self.path = resource_path("leases", namespace, name, _GROUP)
+        self._api = api
+        self._spec: dict[str, Any] = {}
+        self._changed_at = 0.0
+
+    @property
+    def holder(self) -> str:
+        """The identity of the holder, or the empty string if nobody holds the Lease."""
+        ends = self._changed_at + (self._spec.get("leaseDurationSeconds") or _LEASE_SECONDS)
+        return str(self._spec.get("holderIdentity") or "") if time.monotonic() < ends else ""
+
+    async def read(self) -> dict[str, Any] | None:
+        started, lease = time.monotonic(), None
+        try:
+            lease = decode(await self._api.request("GET", self.path, timeout=_RENEW_SECONDS), _LEASES)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        if (spec := (lease or {}).get("spec") or {}) != self._spec:
+            self._spec, self._changed_at = spec, started
+        return lease
+
+
 class ReportingLease:
+    """Picks the one replica that exports allocations, so that a sum over replicas counts them once."""
+
     def __init__(self, api: Api, namespace: str, name: str) -> None:
         self._api = api
         self._namespace, self._name = namespace, name
-        self._path = resource_path("leases", namespace, name, _GROUP)
+        self._observed = ObservedLease(api, namespace, name)
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._held_until = 0.0
-        # Another's lease runs out by our own clock, from when we last saw it change.
-        self._seen: tuple[object, float] = (None, 0.0)
 
     @property
     def held(self) -> bool:
@@ -53,12 +80,8 @@ class ReportingLease:
 
     async def _renew(self) -> None:
         started = time.monotonic()
-        lease = await self._read()
-        spec = lease.get("spec") or {} if lease else {}
-        if spec != self._seen[0]:
-            self._seen = (spec, started)
-        holder = spec.get("holderIdentity")
-        if holder and holder != self._identity and started < self._seen[1] + _LEASE_SECONDS:
+        lease = await self._observed.read()
+        if self._observed.holder not in ("", self._identity):
             self._held_until = 0
             return
         await self._write(lease, self._identity)
@@ -68,17 +91,9 @@ class ReportingLease:
         if self.held:
             self._held_until = 0
             with suppress(ApiError):
-                lease = await self._read()
+                lease = await self._observed.read()
                 if lease and lease["spec"].get("holderIdentity") == self._identity:
                     await self._write(lease, "")
-
-    async def _read(self) -> dict[str, Any] | None:
-        try:
-            return decode(await self._api.request("GET", self._path, timeout=_RENEW_SECONDS), _LEASES)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
 
     async def _write(self, lease: dict[str, Any] | None, holder: str) -> None:
         spec = {
@@ -87,7 +102,9 @@ class ReportingLease:
             "renewTime": write_time(time.time(), "microseconds"),
         }
         if lease:
-            await self._api.request("PUT", self._path, lease | {"spec": spec}, timeout=_RENEW_SECONDS)
+            await self._api.request(
+                "PUT", self._observed.path, lease | {"spec": spec}, timeout=_RENEW_SECONDS
+            )
         else:
             path = resource_path("leases", self._namespace, group=_GROUP)
             await self._api.request("POST", path, {"metadata": {"name": self._name}, "spec": spec})

@@ -30,7 +30,7 @@ async def get_pod(api: Api, namespace: str, name: str) -> Pod | None:
 
 
 async def patch_pod(api: Api, namespace: str, name: str, uid: str, metadata: Mapping[str, Any]) -> Pod | None:
-    """None if the pod with that UID is gone."""
+    """Patches a pod's metadata and returns the pod, or None if the one with that UID is gone."""
     patch = {"metadata": {"uid": uid, **metadata}}
     try:
         path = resource_path("pods", namespace, name)

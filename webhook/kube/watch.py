@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 class _ListMetadata(Struct, rename="camel"):
     resource_version: str = ""
     next: str | None = msgspec.field(name="continue", default=None)
-    remaining_item_count: int | None = None
 
 
 class Page(Struct, Generic[T]):
@@ -82,6 +81,10 @@ async def pages(api: Api, path: str, kind: type[T], query: Query | None = None) 
     yield page
 
 
+async def list_all(api: Api, path: str, kind: type[T], query: Query | None = None) -> list[T]:
+    return [item async for page in pages(api, path, kind, query) for item in page.items or ()]
+
+
 D = TypeVar("D")
 
 
@@ -104,9 +107,7 @@ class Sink(Struct, Generic[T]):
     identity: Callable[[T], Any]
     observe: Callable[[T], None]
     forget: Callable[[Any], None]  # By identity.
-    known: Callable[
-        [int], Iterable[Any]
-    ]  # The identities that must be gone if a list at this version lacks them.
+    known: Callable[[int], Iterable[Any]]  # Those that are gone if a list at this version lacks them.
 
 
 class Watch(Generic[T]):
@@ -120,7 +121,7 @@ class Watch(Generic[T]):
         query: Query | None = None,
         optional: bool = False,
     ) -> None:
-        """An `optional` resource counts as empty while the cluster lacks it, or we may not read it."""
+        """Sets a watch up. An `optional` resource counts as empty while it is absent or may not be read."""
         self.served = False
         self._optional = optional
         self.plural = plural

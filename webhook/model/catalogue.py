@@ -1,19 +1,20 @@
-"""The chips that npugate knows, and what differs between them."""
+"""The chips that npugate knows, and their vendors."""
 
 import math
-from collections.abc import Iterable
-from typing import Literal
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 from msgspec import Struct
 
+from webhook.model.container import Ask, Carving, DeviceShare, Kind
+from webhook.model.device import Device
 from webhook.model.quantity import Amount
-from webhook.model.vendor import Vendor
 
 TEMPLATE = "template"
 HAMI_CORE = "hami-core"
 
 MIB = 2**20
-FULL_CORES = 100
 DEFAULT_MAX_PER_NODE = 128
 
 Dimension = Literal["count", "memory", "cores"]
@@ -26,14 +27,6 @@ class Template(Struct, frozen=True):
     memory: int
     ai_cores: int = 0
     ai_cpus: int = 0
-
-
-class Carving(Struct, frozen=True, gc=False):
-    """What the driver itself sets aside for a container, however much memory the node oversells."""
-
-    ai_cores: int = 0
-    ai_cpus: int = 0
-    whole: bool = False
 
 
 class ChipKeys(Struct, frozen=True):
@@ -51,7 +44,7 @@ class ChipKeys(Struct, frozen=True):
 
 class Chip(Struct, frozen=True, kw_only=True, cache_hash=True):
     name: str
-    vendor: Vendor
+    vendor: "Vendor"
     keys: ChipKeys
     count_resource: str
     memory_resource: str
@@ -109,3 +102,77 @@ class Catalogue:
 
     def __hash__(self) -> int:
         return len(self.resources)
+
+
+class Vendor(ABC):
+    """All that differs between device plugins. The defaults suit one that books MiB and percent."""
+
+    # Names.
+
+    name: str
+    title: str  # As HAMi's dashboards spell it.
+    section: str  # Its key in HAMi's device config.
+    modes: tuple[str, ...] = ()  # The ways in which it slices a device, where a pod has a choice.
+
+    @abstractmethod
+    def built_in(self) -> Catalogue: ...
+
+    @abstractmethod
+    def from_section(self, section: Any) -> Catalogue: ...
+
+    # Formats.
+
+    # Whether its plugin looks at the node lock again after it has erased a pod's rows.
+    checks_lock_twice = False
+
+    def device(self, chip: Chip, listed: Device, custom: Mapping[str, Any], soft: bool) -> Device:
+        """Adds the budget, module and network to what any plugin lists."""
+        return listed
+
+    def plugin_annotations(
+        self, chip: Chip, shares: Sequence[DeviceShare], mode: str | None, seconds: str
+    ) -> dict[str, str]:
+        """What its plugin reads besides the rows."""
+        return {}
+
+    # Budgets.
+
+    core_unit = "%"
+    unstated_percent = 0  # The cores of a container that names none.
+    mixes_slices = True  # Whether a pod's containers can have different slices of one device.
+
+    def booked_as(self, kind: Kind) -> Kind:
+        return kind
+
+    def booked_cores(self, device: Device, percent: int) -> int:
+        return percent
+
+    def counted_percent(self, booked: int, asked: int) -> int:
+        """The percentage of cores that a quota counts for a container's share."""
+        return booked
+
+    def given_memory(self, chip: Chip, memory: int, mode: str | None) -> int:
+        return memory
+
+    def carving(self, chip: Chip, memory: int, mode: str | None) -> Carving | None:
+        """What the driver sets aside for a slice, or None where software shares the device."""
+        return None
+
+    def serves(self, chip: Chip, asks: Sequence[Ask], mode: str | None, soft: bool) -> bool:
+        """Whether a node can slice in the way that a pod needs."""
+        return True
+
+    # Share.
+
+    def share_total(self, device: Device) -> int:
+        return device.memory
+
+    def share_part(self, device: Device, share: DeviceShare, mode: str | None) -> int:
+        """A container's percentage of the device, times the device's total."""
+        return share.cores * device.memory if share.cores else 100 * share.memory
+
+    def rounded_share(self, parts: int, total: int) -> int:
+        return parts // total
+
+    def share_limit(self, device: Device, soft: bool) -> int:
+        return 100

@@ -1,41 +1,11 @@
 """What a pod wants. Two pods with equal demands get equal answers, so a demand is a cache key."""
 
-from collections.abc import Iterable
-from typing import Literal, TypeVar
-
 from msgspec import Struct
 
-from webhook.model.catalogue import MIB, Carving, Chip
-from webhook.model.host import HostNeeds, Traits
+from webhook.model.catalogue import MIB, Chip
+from webhook.model.container import Ask, peak
+from webhook.model.host import HostNeeds, Scopes
 from webhook.model.membership import Membership
-
-Kind = Literal["init", "sidecar", "app"]
-Number = TypeVar("Number", int, float)
-
-
-def peak(amounts: Iterable[tuple[Kind, Number]]) -> Number:
-    """The most that containers, given in pod order, need at one time."""
-    sidecars: Number = 0
-    apps = during_init = sidecars
-    for kind, amount in amounts:
-        if kind == "init":
-            during_init = max(during_init, sidecars + amount)
-        elif kind == "sidecar":
-            sidecars += amount
-        else:
-            apps += amount
-    return max(during_init, sidecars + apps)
-
-
-class Ask(Struct, frozen=True):
-    """One container's request for one chip. Memory and cores are for each device."""
-
-    position: int  # In the pod, init containers first.
-    kind: Kind  # How it is booked, which for AMD is always as an app container.
-    count: int
-    memory: int  # MiB; 0 is the whole device.
-    cores: int  # Percent.
-    carving: Carving | None = None
 
 
 class DeviceFilter(Struct, frozen=True):
@@ -75,18 +45,18 @@ class Demand(Struct, frozen=True, cache_hash=True):
 
     @property
     def devices(self) -> int:
-        """The most that it holds at one time."""
+        """The most devices that the pod holds at one time."""
         return sum(peak((ask.kind, ask.count) for ask in wanted.asks) for wanted in self.chips)
 
     @property
     def size(self) -> tuple[int, int]:
-        """Its devices and their memory, to tell large from small."""
+        """The pod's devices and their memory, to tell large pods from small."""
         asks = [ask for wanted in self.chips for ask in wanted.asks]
         return sum(ask.count for ask in asks), sum(ask.count * (ask.memory or MIB) for ask in asks)
 
 
-class Applicant(Struct, frozen=True):
-    """A pod that wants devices."""
+class PendingPod(Struct, frozen=True):
+    """A pod that is not bound, and that wants devices or is in a gang."""
 
     uid: str
     namespace: str
@@ -99,7 +69,7 @@ class Applicant(Struct, frozen=True):
     created: float = 0.0
     scheduler: str = ""
     gang: Membership | None = None
-    traits: Traits = ()
+    scopes: Scopes = ()
 
     @property
     def label(self) -> str:

@@ -1,12 +1,8 @@
-"""Nodes, their devices, and how much of each is booked."""
-
-from collections.abc import Iterable, Mapping
+"""One NPU die or GPU, as its plugin lists it."""
 
 from msgspec import Struct
 
-from webhook.model.catalogue import FULL_CORES, Chip
-from webhook.model.holding import Holding
-from webhook.model.host import HostNeeds, Taint
+FULL_CORES = 100
 
 
 class Device(Struct, frozen=True, gc=False):
@@ -25,110 +21,3 @@ class Device(Struct, frozen=True, gc=False):
     core_step: int = 1
     sole_cores: int = FULL_CORES  # A pod that books so many must have the device to itself. 0: none must.
     other_chip: bool = False  # It is listed under a chip that it is not.
-
-
-class Inventory(Struct, frozen=True, gc=False):
-    """A node's devices of one chip, in index order."""
-
-    chip: Chip
-    devices: tuple[Device, ...]
-    fault: str | None = None  # Why the annotation cannot be read.
-    source: int = 0  # A hash of what it was read from, to spare reading that again.
-    build: int = 0  # A hash that inventories share if they differ only in ids and health.
-
-
-class NodeInfo(Struct, frozen=True, gc=False):
-    name: str
-    inventories: Mapping[str, Inventory]
-    labels: Mapping[str, str]
-    soft: bool = False
-    states_mode: bool = False  # Whether its plugin says if it is soft.
-    taints: tuple[Taint, ...] = ()
-    allocatable: Mapping[str, int] = {}  # In thousandths.
-
-    def admits(self, needs: HostNeeds) -> bool:
-        """Whether kube-scheduler would consider it for such a pod, room aside."""
-        return (
-            not needs.lacking_labels(self.labels)
-            and needs.has_affinity_for(self.name, self.labels)
-            and not needs.untolerated(self.taints)
-        )
-
-    @property
-    def build(self) -> tuple[int, ...]:
-        """Equal for nodes that would take the same pods if empty and well."""
-        return (self.soft, *[inventory.build for inventory in self.inventories.values()])
-
-
-class Load(Struct, gc=False):
-    """A device with what pods have booked on it."""
-
-    device: Device
-    slots: int = 0
-    memory: int = 0
-    cores: int = 0
-    exclusive: bool = False
-    ai_cores: int = 0
-    ai_cpus: int = 0
-
-
-class NodeState(Struct, frozen=True, gc=False):
-    info: NodeInfo
-    holdings: tuple[Holding, ...]
-    loads: Mapping[str, list[Load]]  # By chip.
-    blocked: frozenset[str]  # Chips with a grant that cannot be read.
-    usage: float  # HAMi's node score: 0 when empty, 30 when full.
-
-
-def failed_under(state: NodeState) -> list[tuple[Holding, list[str]]]:
-    """Each bound pod that holds a failed device, with the ids of those."""
-    failed = {load.device.id for loads in state.loads.values() for load in loads if load.device.failed}
-    return [
-        (pod, ids)
-        for pod in (state.holdings if failed else ())
-        if pod.bound and (ids := [use.device for use in pod.uses if use.device in failed])
-    ]
-
-
-_NO_CHIPS: frozenset[str] = frozenset()
-
-
-def node_state(info: NodeInfo, holdings: Iterable[Holding]) -> NodeState:
-    present = tuple(holdings)
-    by_id = {
-        name: {device.id: Load(device) for device in inventory.devices}
-        for name, inventory in info.inventories.items()
-    }
-    blocked = _NO_CHIPS
-    for holding in present:
-        if holding.unreadable:
-            blocked |= {chip for chip, _ in holding.unreadable}
-        for use in holding.uses:
-            load = by_id[use.chip].get(use.device) if use.chip in by_id else None
-            if load is None:
-                continue
-            load.slots += use.slots
-            load.memory += use.memory
-            load.cores += use.cores
-            if holding.mutex or 0 < load.device.sole_cores <= use.cores:
-                load.exclusive = True
-            if carving := use.carving:
-                load.ai_cores += carving.ai_cores
-                load.ai_cpus += carving.ai_cpus
-                load.exclusive |= carving.whole
-    loads = {name: list(chip_loads.values()) for name, chip_loads in by_id.items()}
-    return NodeState(info, present, loads, blocked, _usage(loads))
-
-
-def _usage(loads: Mapping[str, list[Load]]) -> float:
-    slots = memory = cores = all_slots = all_memory = all_cores = 0
-    for chip_loads in loads.values():
-        for load in chip_loads:
-            device = load.device
-            slots += load.slots
-            memory += load.memory
-            cores += load.cores
-            all_slots += device.slots
-            all_memory += device.memory
-            all_cores += device.cores
-    return 10 * (slots / (all_slots or 1) + memory / (all_memory or 1) + cores / (all_cores or 1))

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from webhook.model.demand import Applicant
-from webhook.model.holding import Holding
+from webhook.model.allocation import Allocation
+from webhook.model.demand import PendingPod
 from webhook.model.policy import Settings
 
 
@@ -13,11 +13,9 @@ class Gang(Struct, kw_only=True):
     name: str
     size: int  # 0 while its PodGroup is not known.
     block: int = 0
-    bound: list[Holding] = []  # Not those that are terminating.
-    waiting: list[Applicant] = []  # For npugate, in order of rank.
-    excused: int = (
-        0  # Members that another scheduler places, and those of its controller that have succeeded.
-    )
+    bound: list[Allocation] = []  # Not those that are terminating.
+    waiting: list[PendingPod] = []  # For npugate, in order of rank.
+    excused: int = 0  # Members that another scheduler places, or that are its controller's and are done.
     succeeded: int = 0  # Also those of an earlier gang of its name.
 
     @property
@@ -30,16 +28,16 @@ class Gang(Struct, kw_only=True):
 
     @property
     def missing(self) -> int:
-        """How many more must be bound together."""
+        """How many more members must be bound together."""
         return max(self.size - len(self.bound) - self.excused, 0)
 
     def patience(self, settings: Settings) -> float:
-        """How long it may be partial. Where a pod is made only once the last is ready, that can take long."""
-        in_turn = not self.waiting and any(pod.gang and pod.gang.maker for pod in self.bound[:1])
-        return max(settings.gang_timeout, settings.reserve_for if in_turn else 0)
+        """How long the gang may be partial, which is longer where its pods are made one after another."""
+        is_ordered = not self.waiting and any(pod.gang and pod.gang.ordered_owner for pod in self.bound[:1])
+        return max(settings.gang_timeout, settings.reserve_for if is_ordered else 0)
 
     def partial_since(self) -> float | None:
-        """When it last got further, if some of it runs and the rest does not."""
+        """When the gang last got further, or None unless some of it is bound and the rest is not."""
         if not self.bound or self.missing <= (0 if self.waiting else self.succeeded):
             return None
         return max([pod.bound_at for pod in self.bound] + [pod.created for pod in self.waiting])

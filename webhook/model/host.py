@@ -19,7 +19,7 @@ class _Value(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
-Traits = tuple[tuple[str, str], ...]  # The quota scopes that a pod is in, as if they were its labels.
+Scopes = tuple[tuple[str, str], ...]  # The quota scopes that a pod is in, as if they were its labels.
 
 
 class Requirement(_Value, frozen=True):
@@ -44,7 +44,7 @@ class NodeTerm(_Value, frozen=True):
     match_fields: tuple[Requirement, ...] | None = None
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
-        """An empty term matches no node."""
+        """Whether a node meets every requirement. An empty term matches no node."""
         return (
             bool(self.match_expressions or self.match_fields)
             and all(each.holds(labels) for each in self.match_expressions or ())
@@ -59,7 +59,7 @@ class Taint(_Value, frozen=True):
 
     @property
     def is_passing(self) -> bool:
-        """Kubernetes itself sets these, for as long as a node is unwell."""
+        """Whether Kubernetes itself set the taint, for as long as the node is unwell."""
         return self.key.startswith("node.kubernetes.io/")
 
 

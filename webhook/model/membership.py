@@ -14,7 +14,7 @@ class Membership(Struct, frozen=True, gc=False):
     pod_group: str = ""
     controller: str = ""  # Its UID.
     # The resource and name of a workload that may make the later members only once the earlier ones run.
-    maker: tuple[str, str] | None = None
+    ordered_owner: tuple[str, str] | None = None
     counted_in: str = ""  # The controller whose own index the rank is, since several may make one gang.
     within: str = ""  # The node label by which its workload keeps it together.
 
@@ -27,5 +27,5 @@ class Membership(Struct, frozen=True, gc=False):
 
 
 def _padded(name: str) -> str:
-    """Numbers in names go by value, so that worker-2 comes before worker-10."""
+    """The name with its numbers padded, so that worker-2 sorts before worker-10."""
     return re.sub("[0-9]+", lambda number: number[0].zfill(10), name)

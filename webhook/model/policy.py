@@ -65,7 +65,7 @@ class Policy(_Section, frozen=True):
         return (TEMPLATE, HAMI_CORE, *self.extra_modes)
 
     def action(self, rule: str, namespace: str) -> Action | None:
-        """None leaves it to the rule's default."""
+        """What the policy says that a rule does in a namespace, or None for the rule's default."""
         local = self.namespaces.get(namespace)
         return (local.rules.get(rule) if local else None) or self.rules.get(rule)
 

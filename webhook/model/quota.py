@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from webhook.model.allocation import Allocation, quota_charges
 from webhook.model.catalogue import Catalogue
-from webhook.model.holding import Holding, quota_charges
-from webhook.model.host import Requirement, Traits
+from webhook.model.host import Requirement, Scopes
 
-Account = tuple[str, Traits]  # A resource, as used by the pods with these traits.
+Account = tuple[str, Scopes]  # A resource, as used by the pods with these traits.
 
 
 class Limit(Struct, frozen=True):
@@ -16,17 +16,17 @@ class Limit(Struct, frozen=True):
     amount: int
     scope: tuple[Requirement, ...] = ()  # Of a pod's traits.
 
-    def covers(self, traits: Traits) -> bool:
-        return in_scope(self.scope, traits)
+    def covers(self, scopes: Scopes) -> bool:
+        return in_scope(self.scope, scopes)
 
     def counts(self, account: Account) -> bool:
         return account[0] == self.resource and self.covers(account[1])
 
 
-def in_scope(scope: Sequence[Requirement], traits: Traits) -> bool:
-    return all(requirement.holds(dict(traits)) for requirement in scope)
+def in_scope(scope: Sequence[Requirement], scopes: Scopes) -> bool:
+    return all(requirement.holds(dict(scopes)) for requirement in scope)
 
 
-def accounts_of(holding: Holding, catalogue: Catalogue) -> list[tuple[Account, int]]:
-    charges = quota_charges(holding.grants, catalogue)
-    return [((resource, holding.traits), amount) for resource, amount in charges.items()]
+def accounts_of(allocation: Allocation, catalogue: Catalogue) -> list[tuple[Account, int]]:
+    charges = quota_charges(allocation.shares, catalogue)
+    return [((resource, allocation.scopes), amount) for resource, amount in charges.items()]

@@ -8,7 +8,7 @@ from msgspec import Struct
 class Reason(StrEnum):
     NODE_UNKNOWN = "NodeUnregistered"
     INVENTORY_UNREADABLE = "NodeInventoryUnreadable"
-    GRANT_UNREADABLE = "PodAllocationUnreadable"
+    ALLOCATION_UNREADABLE = "PodAllocationUnreadable"
     TOO_FEW_DEVICES = "NodeInsufficientDevice"
     MODE = "ModeNotFit"
     QUOTA = "ResourceQuotaNotFit"
@@ -48,7 +48,7 @@ class Refusal(Struct, frozen=True, gc=False, cache_hash=True):
 
     @property
     def text(self) -> str:
-        """As in `3/8 CardInsufficientMemory, 1/8 CardNotHealth`; kube-scheduler groups equal texts."""
+        """The reasons as in `3/8 CardInsufficientMemory, 1/8 CardNotHealth`, which kube-scheduler groups."""
         return ", ".join(
             f"{short.devices}/{self.devices} {short.reason}"
             if short.devices

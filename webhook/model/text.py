@@ -30,7 +30,7 @@ def either(options: Iterable[object]) -> str:
 
 
 def whole_number(written: object) -> int | None:
-    """Digits and nothing else, as annotations hold them."""
+    """Reads a number of digits and nothing else, as annotations hold them, or gives None."""
     text = str(written).removeprefix("+")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 

@@ -7,16 +7,15 @@ from copy import deepcopy
 from msgspec import Struct
 
 from webhook.admission.review import BOTH, is_opted_out, review_pod
-from webhook.model.catalogue import Catalogue
-from webhook.model.device import NodeState, failed_under
+from webhook.model.allocation import Allocation
+from webhook.model.catalogue import Catalogue, Vendor
 from webhook.model.errors import InputError
-from webhook.model.holding import Holding
+from webhook.model.node import NodeState, failed_under
 from webhook.model.text import quoted
-from webhook.model.vendor import Vendor
-from webhook.report.rivals import rival_grants
-from webhook.report.snapshot import Snapshot, is_device_pod
+from webhook.report.rivals import rival_allocations
 from webhook.report.wording import about_failed
-from webhook.state.ledger import Ledger
+from webhook.state.cache import ClusterCache
+from webhook.state.snapshot import Snapshot, is_device_pod
 from webhook.wire import keys
 from webhook.wire.inventory import has_doubtful_pairs
 from webhook.wire.lock import NodeLock, needs_lock
@@ -36,45 +35,45 @@ class Fault(Struct, frozen=True):
 
 
 def audit(
-    snapshot: Snapshot, ledger: Ledger, lock_timeout: float, since: float | None, drift: str | None
+    snapshot: Snapshot, cache: ClusterCache, lock_timeout: float, since: float | None, drift: str | None
 ) -> list[Fault]:
-    """npugate has scheduled `since`, and `drift` is how the plugin's config differs from its copy."""
+    """Every fault found. npugate has scheduled `since`, and `drift` is how the plugin's config differs."""
     opted_out = {namespace.name for namespace in snapshot.namespaces if is_opted_out(namespace.labels)}
     pods = {(pod.namespace, pod.name): pod for pod in snapshot.pods if not pod.finished}
     faults: list[Fault] = []
-    registered = {each.chip.vendor for node in ledger.nodes.values() for each in node.inventories.values()}
+    registered = {each.chip.vendor for node in cache.nodes.values() for each in node.inventories.values()}
     for pod in pods.values():
-        if not is_device_pod(pod, ledger.settings) or _is_for_stock_plugin(pod, registered, ledger):
+        if not is_device_pod(pod, cache.settings) or _is_for_stock_plugin(pod, registered, cache):
             continue
         exempt = pod.namespace in opted_out or is_opted_out(pod.labels)
-        if why := (None if exempt else _missed_admission(pod, ledger)) or _lacks_grant(pod, ledger):
+        if why := (None if exempt else _missed_admission(pod, cache)) or _lacks_allocation(pod, cache):
             faults.append(Fault("missed-webhook", pod.spec.node_name, pod.namespace, pod.name, why))
-    for node in ledger.occupied_nodes():
-        state = ledger.bound_state(node)
+    for node in cache.occupied_nodes():
+        state = cache.bound_state(node)
         faults += _inventory_faults(state)
         faults += _overbooked(state)
         for held, ids in failed_under(state):
             faults.append(Fault("failed-device", node, held.namespace, held.name, about_failed(ids)))
-        for holding in state.holdings:
-            faults += _grant_faults(holding, state)
-    faults += _gang_faults(ledger, snapshot.taken)
-    for rival in rival_grants(ledger, since, snapshot.taken):
+        for allocation in state.allocations:
+            faults += _allocation_faults(allocation, state)
+    faults += _gang_faults(cache, snapshot.taken)
+    for rival in rival_allocations(cache, since, snapshot.taken):
         message = "another scheduler granted its devices while npugate was in charge; stop one of the two"
         faults.append(Fault("second-allocator", rival.node, rival.namespace, rival.name, message))
     if drift:
         fix = "run helm upgrade with deviceConfig.existingConfigMap to copy it again"
         message = f"npugate's copy of the device plugin's config is not the same: {drift}; {fix}"
         faults.append(Fault("config-drift", None, None, None, message))
-    for node, lock in ledger.locks.items():
+    for node, lock in cache.locks.items():
         if why := _staleness(
             lock,
             pods.get((lock.namespace, lock.pod)),
             snapshot.taken,
             lock_timeout,
-            ledger.settings.catalogue,
+            cache.settings.catalogue,
         ):
             fix = "a running extender clears it"
-            if not ledger.nodes[node].inventories:
+            if not cache.nodes[node].inventories:
                 fix = "the node has none of npugate's chips, so remove that annotation yourself"
             message = f"{keys.NODE_LOCK} is {quoted(lock.text)}, but {why}; {fix}"
             faults.append(Fault("stale-lock", node, None, None, message))
@@ -83,25 +82,23 @@ def audit(
     )
 
 
-def _is_for_stock_plugin(pod: Pod, registered: set[Vendor], ledger: Ledger) -> bool:
-    """A vendor's own plugin may offer the same resource as HAMi's, but registers no devices."""
+def _is_for_stock_plugin(pod: Pod, registered: set[Vendor], cache: ClusterCache) -> bool:
+    """Whether the pod is for a vendor's own plugin, which has HAMi's resource but registers nothing."""
     try:
-        vendors = {
-            each.chip.vendor for each in device_requests(containers_of(pod), ledger.settings.catalogue)
-        }
+        vendors = {each.chip.vendor for each in device_requests(containers_of(pod), cache.settings.catalogue)}
     except InputError:
         return False
-    if node := ledger.nodes.get(pod.spec.node_name or ""):
+    if node := cache.nodes.get(pod.spec.node_name or ""):
         registered = {inventory.chip.vendor for inventory in node.inventories.values()}
-    return bool(vendors) and vendors.isdisjoint(registered) and pod.uid not in ledger.bound
+    return bool(vendors) and vendors.isdisjoint(registered) and pod.uid not in cache.bound
 
 
-def _missed_admission(pod: Pod, ledger: Ledger) -> str | None:
+def _missed_admission(pod: Pod, cache: ClusterCache) -> str | None:
     """Judges the pod as it was before it was placed."""
     new = deepcopy(pod)
     new.spec.node_name = None
     try:
-        verdict = review_pod(new, pod.namespace, BOTH, ledger.settings)
+        verdict = review_pod(new, pod.namespace, BOTH, cache.settings)
     except InputError as error:
         return str(error)
     faults = verdict.denials + [
@@ -110,17 +107,17 @@ def _missed_admission(pod: Pod, ledger: Ledger) -> str | None:
     if faults:
         verb = "deny" if verdict.denials else "change"
         return f"admission would {verb} it: {faults[0].message}"
-    # A pod that HAMi placed has a grant, and has missed nothing that matters now.
-    if verdict.pods and pod.uid not in ledger.bound and pod.spec.scheduler_name != new.spec.scheduler_name:
+    # A pod that HAMi placed has an allocation, and has missed nothing that matters now.
+    if verdict.pods and pod.uid not in cache.bound and pod.spec.scheduler_name != new.spec.scheduler_name:
         scheduler = quoted(pod.spec.scheduler_name or "default-scheduler")
         return f"its scheduler is {scheduler}, so it gets no grant; create it again"
     return None
 
 
-def _lacks_grant(pod: Pod, ledger: Ledger) -> str | None:
-    node = ledger.nodes.get(pod.spec.node_name or "")
+def _lacks_allocation(pod: Pod, cache: ClusterCache) -> str | None:
+    node = cache.nodes.get(pod.spec.node_name or "")
     try:
-        requests = device_requests(containers_of(pod), ledger.settings.catalogue)
+        requests = device_requests(containers_of(pod), cache.settings.catalogue)
     except InputError:
         return None
     for request in requests:
@@ -138,10 +135,10 @@ def _lacks_grant(pod: Pod, ledger: Ledger) -> str | None:
     return None
 
 
-def _gang_faults(ledger: Ledger, now: float) -> Iterator[Fault]:
-    for gang in ledger.gangs.all():
+def _gang_faults(cache: ClusterCache, now: float) -> Iterator[Fault]:
+    for gang in cache.gangs.all():
         since = gang.partial_since()
-        if gang.is_ours and since is not None and now >= since + gang.patience(ledger.settings):
+        if gang.is_ours and since is not None and now >= since + gang.patience(cache.settings):
             message = (
                 f"gang {gang.name} has {len(gang.bound)} of {gang.size} members bound; "
                 "make room for the rest, or delete its pods"
@@ -169,7 +166,7 @@ def _inventory_faults(state: NodeState) -> Iterator[Fault]:
 
 
 def _overbooked(state: NodeState) -> Iterator[Fault]:
-    sharers = Counter((use.chip, use.device) for holding in state.holdings for use in holding.uses)
+    sharers = Counter((use.chip, use.device) for allocation in state.allocations for use in allocation.uses)
     for name, loads in state.loads.items():
         chip = state.info.inventories[name].chip
         for load in loads:
@@ -186,7 +183,7 @@ def _overbooked(state: NodeState) -> Iterator[Fault]:
                 excess.append("a pod that must have it alone")
             if excess:
                 pods = [
-                    pod.label for pod in state.holdings if any(use.device == device.id for use in pod.uses)
+                    pod.label for pod in state.allocations if any(use.device == device.id for use in pod.uses)
                 ]
                 message = (
                     f"{quoted(device.id)} is booked for {', '.join(excess)}, by {', '.join(sorted(pods))}"
@@ -194,37 +191,34 @@ def _overbooked(state: NodeState) -> Iterator[Fault]:
                 yield Fault("overbooked", state.info.name, None, None, message)
 
 
-def _grant_faults(holding: Holding, state: NodeState) -> Iterator[Fault]:
+def _allocation_faults(allocation: Allocation, state: NodeState) -> Iterator[Fault]:
     def fault(check: str, message: str) -> Fault:
-        return Fault(check, holding.node, holding.namespace, holding.name, message)
+        return Fault(check, allocation.node, allocation.namespace, allocation.name, message)
 
-    for chip, why in holding.unreadable:
+    for chip, why in allocation.unreadable:
         yield fault("unreadable", f"{why}; no pod gets {chip} on this node until it ends")
-    for grant in {grant.position: grant for grant in holding.missed}.values():
+    for share in {share.position: share for share in allocation.missed}.values():
         message = (
-            f"container {quoted(holding.containers[grant.position])} was granted {grant.memory} MiB"
-            f"{f' and {grant.cores} % of the cores' * bool(grant.cores)}, but the plugin gave it the slice "
-            f"of the pod's last container on {quoted(grant.device)}; create the pod again"
+            f"container {quoted(allocation.containers[share.position])} was granted {share.memory} MiB"
+            f"{f' and {share.cores} % of the cores' * bool(share.cores)}, but the plugin gave it the slice "
+            f"of the pod's last container on {quoted(share.device)}; create the pod again"
         )
         yield fault("unequal-slices", message)
     dies: Counter[tuple[str, int, int | None]] = Counter()
-    for grant in holding.grants:
-        inventory = state.info.inventories.get(grant.chip)
-        device = (
-            next((device for device in inventory.devices if device.id == grant.device), None)
-            if inventory
-            else None
-        )
+    for share in allocation.shares:
+        inventory = state.info.inventories.get(share.chip)
+        listed = inventory.devices if inventory else ()
+        device = next((device for device in listed if device.id == share.device), None)
         if device is None:
             if not (inventory and inventory.fault):
                 yield fault(
-                    "unknown-device", f"it holds {quoted(grant.device)}, which its node does not list"
+                    "unknown-device", f"it holds {quoted(share.device)}, which its node does not list"
                 )
         elif inventory and inventory.chip.paired:
-            dies[grant.chip, grant.position, device.module] += 1
+            dies[share.chip, share.position, device.module] += 1
     for (chip, position, module), held in dies.items():
         if held == 1:
-            container = quoted(holding.containers[position])
+            container = quoted(allocation.containers[position])
             yield fault(
                 "half-module",
                 f"container {container} has one die of {chip} module {module}, which cannot work alone",

@@ -6,21 +6,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.admission.verdict import Batch, Verdict
-from webhook.filter.gangs import group_for
 from webhook.filter.options import Options
-from webhook.filter.preempt import plan_preemption, to_evict
 from webhook.filter.simulation import Simulation
-from webhook.filter.victims import VictimSearch, stands_in_way
-from webhook.model.device import NodeInfo
+from webhook.model.allocation import Allocation
 from webhook.model.group import Group, alone
-from webhook.model.holding import Holding
 from webhook.model.host import CORDON, HostNeeds
+from webhook.model.node import NodeInfo
 from webhook.model.reasons import Reason, Refusal
+from webhook.model.reservation import Purpose
+from webhook.planning.groups import decisions_for, read_replicas
+from webhook.planning.preemption import plan_preemption, to_evict
+from webhook.planning.victims import VictimSearch, stands_in_way
 from webhook.report.forecast import IN_A_COMMAND, forecast, misspelt_resources
 from webhook.report.shortage import Outlook
 from webhook.report.view import ContainerView, container_views
 from webhook.report.wording import closeness, describe, taint_text
-from webhook.wire.demands import read_applicant
+from webhook.wire.demands import read_pending_pod
 from webhook.wire.keys import PREEMPTING
 from webhook.wire.times import write_time
 
@@ -56,56 +57,44 @@ class Explanation(Struct):
 def explain(
     simulation: Simulation, batch: Batch, namespace: str, now: float, together: list[Batch] | None = None
 ) -> Explanation:
-    """`together` is all the new pods of its gang, where it has one."""
-    ledger, pod = simulation.ledger, batch.pod
+    """Says why a pod fits or not. `together` is all the new pods of its gang, where it has one."""
+    cache, pod = simulation.cache, batch.pod
     label = f"{namespace}/{pod.name}"
     if pod.finished:
         return Explanation(label, "finished", f"it is {pod.phase}, and holds nothing")
     if node := pod.spec.node_name:
-        views = container_views(ledger.bound_state(node))
+        views = container_views(cache.bound_state(node))
         held = [view for view in views if view.pod_uid == pod.uid]
         return Explanation(
             label, "bound", f"it is on {node}" + ("" if held else ", with no device"), containers=held
         )
-    applicant = read_applicant(pod, ledger.settings)
-    if misspelt := misspelt_resources(pod, namespace, ledger.settings):
+    pending = read_pending_pod(pod, cache.settings)
+    if misspelt := misspelt_resources(pod, namespace, cache.settings):
         return Explanation(label, "not judged", misspelt[0])
-    outcome = forecast(
-        simulation,
-        Verdict(pods=[replace(each, count=each.count or 1) for each in together or [batch]]),
-        namespace,
-        now,
-        IN_A_COMMAND,
-    )
-    if applicant is None or outcome is None:
+    batches = [replace(each, count=each.count or 1) for each in together or [batch]]
+    outcome = forecast(simulation, Verdict(pods=batches), namespace, now, IN_A_COMMAND)
+    if pending is None or outcome is None:
         return Explanation(label, "no device", "it asks for no device in the catalogue")
     summary, scheduler = outcome.detail, pod.spec.scheduler_name or "default-scheduler"
-    if scheduler != ledger.settings.scheduler_name:
-        summary += (
-            f". But its scheduler is {scheduler}, so {ledger.settings.scheduler_name} will not place it"
-        )
-    group = alone(replace(applicant, namespace=namespace), ledger.nodes_for(applicant.host))
+    if scheduler != cache.settings.scheduler_name:
+        summary += f". But its scheduler is {scheduler}, so {cache.settings.scheduler_name} will not place it"
+    group = alone(replace(pending, namespace=namespace), cache.nodes_for(pending.host))
     start = simulation.mark()
     verdicts = _node_verdicts(Options(simulation.as_seen_by(group), group.members[0]))
     simulation.roll_back(start)
-    if gang := applicant.gang and ledger.gangs.get(applicant.gang.key):
-        whole = group_for(gang, applicant, ledger, lambda member: ledger.nodes_for(member.host))
-        preemption = (
-            _preemption(simulation.as_seen_by(whole), whole, now) if isinstance(whole, Group) else None
-        )
-    else:
-        preemption = None if applicant.gang else _preemption(simulation.as_seen_by(group), group, now)
+    whole = next(decisions_for(read_replicas(batches, cache), cache, IN_A_COMMAND, {})[0]).group
+    preemption = _preemption(simulation.as_seen_by(whole), whole, now) if isinstance(whole, Group) else None
     simulation.roll_back(start)
-    if (kept := ledger.bookings.kept.get(applicant.uid)) and kept.purpose == "turn":
-        summary += f". Room on {kept.holding.node} is kept for it until {write_time(kept.until)}"
+    if (own := cache.reservations.idle.get(pending.uid)) and own.purpose == Purpose.WAITER:
+        summary += f". Room on {own.allocation.node} is reserved for it until {write_time(own.until)}"
     return Explanation(label, outcome.outlook, summary, verdicts, preemption)
 
 
 def _node_verdicts(options: Options) -> list[NodeVerdict]:
-    nodes = options.simulation.ledger.nodes
+    nodes = options.simulation.cache.nodes
     verdicts = [
         NodeVerdict(
-            node, "fits now", "it has room", devices=[use.device for use in options.holding_on(node).uses]
+            node, "fits now", "it has room", devices=[use.device for use in options.allocation_on(node).uses]
         )
         for node in options.fitting()
     ]
@@ -115,7 +104,7 @@ def _node_verdicts(options: Options) -> list[NodeVerdict]:
         _refused(options, *entry, place < _MOST_NODES_SEARCHED) for place, entry in enumerate(refused)
     ]
     return verdicts + [
-        _ruled_out(options.applicant.host, nodes[node]) for node in sorted(nodes.keys() - options.nodes)
+        _ruled_out(options.pod.host, nodes[node]) for node in sorted(nodes.keys() - options.nodes)
     ]
 
 
@@ -125,15 +114,15 @@ def _refusal(options: Options, node: NodeInfo) -> Refusal | None:
 
 
 def _refused(options: Options, node: str, why: Refusal, search: bool) -> NodeVerdict:
-    demand, state = options.applicant.demand, options.simulation.state(node)
+    demand, state = options.pod.demand, options.simulation.state(node)
     outlook: Outlook = "never fits" if why.permanent else "must wait"
     if why.shortfalls[0].reason == Reason.UNDECIDED:
         outlook = "undecided"
     verdict = NodeVerdict(
-        node, outlook, describe(why, demand, options.simulation.ledger.settings.catalogue), why.text
+        node, outlook, describe(why, demand, options.simulation.cache.settings.catalogue), why.text
     )
     if search and state and outlook == "must wait" and why.shortfalls[0].reason != Reason.QUOTA:
-        holders = [holding for holding in state.holdings if stands_in_way(holding, demand)]
+        holders = [allocation for allocation in state.allocations if stands_in_way(allocation, demand)]
         verdict.fits_after = _labels(VictimSearch(options, state, holders).fewest_of(holders) or ())
     return verdict
 
@@ -149,13 +138,15 @@ def _ruled_out(needs: HostNeeds, node: NodeInfo) -> NodeVerdict:
 
 
 def _preemption(simulation: Simulation, group: Group, now: float) -> Preemption | None:
-    ledger = simulation.ledger
-    claims = filter(None, (ledger.bookings.get(member.applicant.uid, PREEMPTING) for member in group.members))
-    present = [ledger.bound[uid] for claim in claims for uid in claim.victims if uid in ledger.bound]
+    cache = simulation.cache
+    nominations = filter(
+        None, (cache.reservations.get(member.pod.uid, PREEMPTING) for member in group.members)
+    )
+    present = [cache.bound[uid] for each in nominations for uid in each.victims if uid in cache.bound]
     victims = present or to_evict(plan_preemption(simulation, group, now))
     nodes = ", ".join(sorted({victim.node for victim in victims}))
     return Preemption(nodes, _labels(victims), under_way=bool(present)) if victims else None
 
 
-def _labels(pods: Iterable[Holding]) -> list[str]:
+def _labels(pods: Iterable[Allocation]) -> list[str]:
     return sorted(pod.label for pod in pods)

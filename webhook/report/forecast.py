@@ -1,21 +1,21 @@
 """Will it run? Answered by the simulation that schedules, with nothing reserved."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from webhook.admission.rules import unknown_resource
 from webhook.admission.subject import Subject
-from webhook.admission.verdict import Batch, Verdict
+from webhook.admission.verdict import Verdict
+from webhook.filter.placing import place_group
 from webhook.filter.simulation import Simulation
 from webhook.model.errors import InputError
-from webhook.model.group import Member
+from webhook.model.group import Group, Member
 from webhook.model.policy import Settings
 from webhook.model.text import printable, shortened
-from webhook.report.shortage import Forecast, request_quota_shortage
-from webhook.report.trial import Trial, Wanted
-from webhook.state.ledger import Ledger
-from webhook.wire.demands import read_applicant
+from webhook.planning.groups import Replicas, decisions_for, read_replicas
+from webhook.report.shortage import Forecast, request_quota_shortage, shortage, shortage_of_gang
+from webhook.state.cache import ClusterCache
 from webhook.wire.objects import Pod
 from webhook.wire.requests import looks_like_npu
 
@@ -27,29 +27,30 @@ _MOST_TEMPLATES = 16
 def forecast(
     simulation: Simulation, verdict: Verdict, namespace: str, now: float, most: int = IN_A_REVIEW
 ) -> Forecast | None:
-    """For what admission let through. None if there is nothing to say."""
-    ledger = simulation.ledger
-    if never := _unoffered(verdict.foreign, ledger):
+    """Whether the pods that admission let through will run, or None if there is nothing to say."""
+    cache = simulation.cache
+    if never := _unoffered(verdict.foreign, cache):
         return never
+    if len(verdict.pods) > _MOST_TEMPLATES:
+        return None
+    for batch in verdict.pods:
+        batch.pod.metadata = replace(batch.pod.meta, namespace=namespace)
     try:
-        wanted = _wanted(verdict.pods, namespace, ledger)
+        wanted = read_replicas(verdict.pods, cache)
     except InputError as error:
         return Forecast("never fits", str(error))
-    if not 0 < len(wanted) <= _MOST_TEMPLATES:
+    if not wanted:
         return None
     start, total = simulation.mark(), sum(each.batch.count for each in wanted)
     rollout = verdict.rollout
-    old = (
-        [pod for pod in ledger.bound.values() if pod.namespace == namespace and rollout.owns(pod.owner)]
-        if rollout
-        else []
-    )
+    running = cache.bound.values() if rollout else ()
+    old = [pod for pod in running if pod.namespace == namespace and rollout and rollout.owns(pod.owner)]
     stalled = bool(rollout and rollout.needs_surge and (old or rollout.certain))
-    stalled = stalled and not Trial(simulation, now, 1).run(wanted)[0]
+    stalled = stalled and not _try(simulation, wanted, now, 1)[0]
     for pod in old:
         simulation.remove(pod)
-    over_quota = None if old else _within_request_quotas(wanted, namespace, ledger)
-    placed, shortages = Trial(simulation, now, most).run(wanted)
+    over_quota = None if old else _within_request_quotas(wanted, namespace, cache)
+    placed, shortages = _try(simulation, wanted, now, most)
     caveats = "" if shortages else _caveats(simulation, wanted, now, most)
     simulation.roll_back(start)
     shortages += filter(None, [over_quota])
@@ -75,51 +76,63 @@ def misspelt_resources(pod: Pod, namespace: str, settings: Settings) -> list[str
     return [finding.message for finding in unknown_resource.check(Subject(pod, namespace, settings))]
 
 
-def _unoffered(names: Iterable[str], ledger: Ledger) -> Forecast | None:
-    """For resources outside the catalogue, of which only the name can be judged."""
-    nodes = ledger.nodes.values()
+def _unoffered(names: Iterable[str], cache: ClusterCache) -> Forecast | None:
+    """Says `never fits` if no node offers one of these resources from outside the catalogue."""
+    nodes = cache.nodes.values()
     for name in dict.fromkeys(names):
         if not any(node.allocatable.get(name) for node in nodes):
             offered = {each for node in nodes for each, amount in node.allocatable.items() if amount}
-            known = ledger.settings.catalogue.resources | ledger.settings.aliases.resources
+            known = cache.settings.catalogue.resources | cache.settings.aliases.resources
             devices = sorted(each for each in offered if looks_like_npu(each) or each in known)
             instead = f"the nodes offer {', '.join(devices)}" if devices else "no node offers any NPU"
             return Forecast("never fits", printable(f"no node offers {shortened(name, 64)}; {instead}"))
     return None
 
 
-def _wanted(batches: Sequence[Batch], namespace: str, ledger: Ledger) -> list[Wanted]:
-    wanted = []
-    for batch in batches[: _MOST_TEMPLATES + 1]:
-        batch.pod.metadata = replace(batch.pod.meta, namespace=namespace)
-        if batch.count and (applicant := read_applicant(batch.pod, ledger.settings)):
-            member = Member(applicant, ledger.nodes_for(applicant.host))
-            wanted.append(Wanted(batch, member, batch.count))
-    return wanted if len(batches) <= _MOST_TEMPLATES else []
+def _try(simulation: Simulation, wanted: list[Replicas], now: float, most: int) -> tuple[int, list[Forecast]]:
+    """How many of the pods the scheduler would place, and why not the others. The simulation is unchanged."""
+    cache, start = simulation.cache, simulation.mark()
+    simulation.as_seen_by(Group([Member(each.pod, frozenset()) for each in wanted]))
+    placed, shortages, nodes = 0, list[Forecast](), dict[str, str]()
+    for series in decisions_for(wanted, cache, most, nodes):
+        while placed < most and (decision := next(series, None)):
+            if not isinstance(group := decision.group, Group):
+                shortages.append(Forecast("must wait", group))
+                break
+            candidates = place_group(simulation.as_seen_by(group) if group.gang else simulation, group)
+            if not candidates:
+                preempting_at = now if cache.settings.preemption and not placed else None
+                why = shortage_of_gang if group.gang else shortage
+                shortages.append(why(simulation, group, decision.batch, preempting_at))
+                break
+            nodes |= {each.allocation.uid: each.allocation.node for each in candidates}
+            placed += decision.replicas
+    simulation.roll_back(start)
+    return placed, shortages
 
 
-def _within_request_quotas(wanted: list[Wanted], namespace: str, ledger: Ledger) -> Forecast | None:
-    quotas, refused = ledger.quotas.on_requests(namespace), None
+def _within_request_quotas(wanted: list[Replicas], namespace: str, cache: ClusterCache) -> Forecast | None:
+    quotas, refused = cache.quotas.on_requests(namespace), None
     for each in wanted:
-        if each.member.applicant.uid not in ledger.waiting:  # One that exists has been let through.
-            pod, traits = each.batch.pod, each.member.applicant.traits
-            each.count, short = request_quota_shortage(pod, traits, each.count, quotas, ledger.settings)
+        if each.pod.uid not in cache.waiting:  # One that exists has been let through.
+            pod, scopes = each.batch.pod, each.pod.scopes
+            each.count, short = request_quota_shortage(pod, scopes, each.count, quotas, cache.settings)
             refused = short or refused
     return refused
 
 
-def _caveats(simulation: Simulation, wanted: list[Wanted], now: float, most: int) -> str:
-    unjudged = [word for each in wanted for word in each.member.applicant.host.unjudged]
-    unjudged += simulation.ledger.unknown
+def _caveats(simulation: Simulation, wanted: list[Replicas], now: float, most: int) -> str:
+    unjudged = [word for each in wanted for word in each.pod.host.unjudged]
+    unjudged += simulation.cache.unknown
     text = f"; not judged: {', '.join(dict.fromkeys(unjudged))}" if unjudged else ""
-    if gangs := [each.member.applicant.gang for each in wanted if each.member.applicant.gang]:
+    if gangs := [each.pod.gang for each in wanted if each.pod.gang]:
         size = max(each.size for each in gangs)
         return (
             f", and so does their gang of {size}" if size else ", but their gang's size is not known"
         ) + text
     # Controllers create unlike pods in any order, and kube-scheduler places them one at a time.
-    smallest_first = sorted(wanted, key=lambda each: each.member.applicant.demand.size)
+    smallest_first = sorted(wanted, key=lambda each: each.pod.demand.size)
     for order in (smallest_first, wanted[::-1]) if len(wanted) > 1 else ():
-        if order != wanted and Trial(simulation, now, most).run(order)[1]:
+        if order != wanted and _try(simulation, order, now, most)[1]:
             return f", but only if they are created in the order written{text}"
     return text

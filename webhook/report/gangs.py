@@ -1,19 +1,10 @@
-"""Gangs and kept room, as the reports and a waiting member's event tell of them."""
+"""Gangs and reservations, as the reports list them."""
 
 from msgspec import Struct
 
-from webhook.filter.group import Placer, parts_of
-from webhook.filter.options import Options
-from webhook.filter.simulation import Simulation
-from webhook.filter.super_pods import most_copies
-from webhook.model.booking import Purpose
-from webhook.model.device import node_state
 from webhook.model.gang import Gang
-from webhook.model.group import Group, Member
-from webhook.model.reasons import Reason
-from webhook.model.text import counted, printable
-from webhook.report.wording import closeness, describe
-from webhook.state.ledger import Ledger
+from webhook.model.reservation import Purpose
+from webhook.state.cache import ClusterCache
 from webhook.wire.times import write_time
 
 GANG_STATES = ("incomplete", "waiting", "partial", "bound")
@@ -31,7 +22,7 @@ class GangView(Struct, omit_defaults=True, kw_only=True):
     super_pods: list[str]
 
 
-class KeptView(Struct, omit_defaults=True, kw_only=True):
+class ReservationView(Struct, omit_defaults=True, kw_only=True):
     node: str
     purpose: Purpose
     namespace: str
@@ -41,8 +32,8 @@ class KeptView(Struct, omit_defaults=True, kw_only=True):
     until: str
 
 
-def gang_views(ledger: Ledger) -> list[GangView]:
-    """Not those that only other schedulers place."""
+def gang_views(cache: ClusterCache) -> list[GangView]:
+    """The gangs, except those that only other schedulers place."""
     return [
         GangView(
             namespace=gang.namespace,
@@ -53,9 +44,9 @@ def gang_views(ledger: Ledger) -> list[GangView]:
             waiting=len(gang.waiting),
             sp_block=gang.block or None,
             waiting_since=write_time(min(pod.created for pod in gang.waiting)) if gang.waiting else None,
-            super_pods=sorted({ledger.super_pod_of(pod.node) for pod in gang.bound} - {""}),
+            super_pods=sorted({cache.super_pod_of(pod.node) for pod in gang.bound} - {""}),
         )
-        for gang in ledger.gangs.all()
+        for gang in cache.gangs.all()
         if gang.is_ours
     ]
 
@@ -68,89 +59,19 @@ def gang_state(gang: Gang) -> str:
     return "waiting" if 0 < gang.missing <= len(gang.waiting) else "incomplete"
 
 
-def kept_views(ledger: Ledger) -> list[KeptView]:
+def reservation_views(cache: ClusterCache) -> list[ReservationView]:
     views = [
-        KeptView(
-            node=holding.node,
-            purpose=booking.purpose,
-            namespace=holding.namespace,
-            pod=holding.name if holding.uid in ledger.waiting else None,
-            gang=holding.gang.name if holding.gang else None,
-            device_ids=[use.device for use in holding.uses],
-            until=write_time(booking.until),
+        ReservationView(
+            node=allocation.node,
+            purpose=reservation.purpose,
+            namespace=allocation.namespace,
+            pod=allocation.name if allocation.uid in cache.waiting else None,
+            gang=allocation.gang.name if allocation.gang else None,
+            device_ids=[use.device for use in allocation.uses],
+            until=write_time(reservation.until),
         )
-        for booking in ledger.bookings.active.values()
-        if (holding := booking.holding).uses and (booking.purpose != "binding" or holding.gang)
+        for reservation in cache.reservations.active.values()
+        if (allocation := reservation.allocation).uses
+        and (reservation.purpose != Purpose.BINDING or allocation.gang)
     ]
     return sorted(views, key=lambda view: (view.node, view.device_ids))
-
-
-def gang_shortage(simulation: Simulation, group: Group) -> str:
-    """Why a group that could not be placed has no room. It names no pod outside the gang."""
-    if group.within:
-        return printable(f"needs room for all its pods on nodes with one value of {group.within}")
-    start, placer = simulation.mark(), Placer(simulation, group)
-    parts = parts_of(group)
-    part = next((part for part in parts if not placer.place(part)), parts[-1])
-    blocks = len({member.block for member in group.members} - {None})
-    done = len({member.block for each in parts[: parts.index(part)] for member in each} - {None})
-    text = _about_part(simulation, group, placer, part)
-    simulation.roll_back(start)
-    return printable(
-        f"{text}, once {done} of its {blocks} blocks {'has' if done == 1 else 'have'} room" if done else text
-    )
-
-
-def _about_part(simulation: Simulation, group: Group, placer: Placer, part: list[Member]) -> str:
-    if not part[0].applicant.demand.chips:
-        return f"has no node for {part[0].applicant.name}{_why(Options(simulation, part[0]))}"
-    spreads, anchor = placer.super_pods.may_spread(part), group.anchors.get(part[0].block)
-    if not spreads and not any(placer.super_pods.nodes):
-        return (
-            f"needs a SuperPod, and no node has the label {simulation.ledger.settings.policy.super_pod_label}"
-        )
-    needed, room = placer.super_pods.room(part)
-    homes = [home for home in room if spreads or (home and anchor in (None, home))]
-    most = sum(room.values()) if spreads else max((room[home] for home in homes), default=0)
-    why = ""
-    if most >= needed or (spreads and not most):  # Something else than a count of free devices is short.
-        domain = None if spreads else placer.super_pods.nodes[max(homes, key=room.__getitem__)]
-        needed, most = len(part), len(placer.as_many_as_fit(part, domain))
-        unplaced = part[min(most, needed - 1)]
-        why = _why(Options(simulation, unplaced, unplaced.offered & domain if domain else None))
-    wanted = (
-        counted(needed, "node")
-        if _takes_a_node(simulation, part[0])
-        else f"room for {counted(needed, 'pod')}"
-    )
-    if spreads:
-        return f"needs {wanted}; the cluster has {most}{why}"
-    if anchor:
-        return f"needs {wanted} in SuperPod {anchor}, where the rest of its block is; that has {most}{why}"
-    return f"needs {wanted} in one SuperPod; the best has {most}{why}"
-
-
-def _takes_a_node(simulation: Simulation, member: Member) -> bool:
-    builds = {node.build: node for name in member.offered if (node := simulation.ledger.nodes.get(name))}
-    return (
-        max(
-            (most_copies(node_state(node, ()), member.applicant.demand) for node in builds.values()),
-            default=0,
-        )
-        == 1
-    )
-
-
-def _why(options: Options) -> str:
-    refusals = {why for node in options.nodes if (why := options.refusal(node))}
-    if options.over_quota:
-        refusals = {options.over_quota}
-    if not refusals:
-        return ""
-    closest = max(refusals, key=lambda why: (not why.permanent, closeness(why), why.text))
-    words = describe(
-        closest, options.applicant.demand, options.simulation.ledger.settings.catalogue, brief=True
-    )
-    return (
-        f" ({words})" if closest.shortfalls[0].reason == Reason.QUOTA else f" (on the closest node, {words})"
-    )

@@ -6,12 +6,12 @@ Written directly: at thousands of nodes, building prometheus-client's samples wo
 from collections import defaultdict
 from typing import Literal
 
+from webhook.model.allocation import quota_charges
 from webhook.model.catalogue import MIB, Catalogue
-from webhook.model.device import NodeState, failed_under
-from webhook.model.holding import quota_charges
+from webhook.model.node import NodeState, failed_under
 from webhook.model.text import printable
-from webhook.report.view import ContainerView, GrantView, NodeView, container_views, node_view
-from webhook.state.ledger import Ledger
+from webhook.report.view import ContainerView, NodeView, ShareView, container_views, node_view
+from webhook.state.cache import ClusterCache
 from webhook.state.totals import Totals
 from webhook.wire.inventory import has_doubtful_pairs
 
@@ -50,7 +50,7 @@ _OF_NODES_AND_NAMESPACES = {
     "npugate_node_unreadable": "1 while an unreadable annotation blocks a chip on a node",
     "npugate_node_doubtful_pairs": "1 while a node lists only some of its paired dies",
     "npugate_pod_failed_devices": "Devices that have failed under a pod that holds them",
-    "npugate_node_unknown_grants": "Grants with no core share, as their device or its total is unknown",
+    "npugate_node_unknown_grants": "Allocations with no core share, as their device or its total is unknown",
 }
 _LEGACY = (
     "GPUDeviceMemoryLimit",
@@ -95,22 +95,22 @@ def node_series(state: NodeState, catalogue: Catalogue, detail: Detail) -> dict[
     return _joined(lines)
 
 
-def quota_series(ledger: Ledger, detail: Detail) -> dict[str, str]:
+def quota_series(cache: ClusterCache, detail: Detail) -> dict[str, str]:
     lines: Lines = defaultdict(list)
     booked = Totals[str]()
-    for booking in ledger.bookings.active.values():
+    for reservation in cache.reservations.active.values():
         booked.add(
-            booking.holding.namespace,
-            quota_charges(booking.holding.grants, ledger.settings.catalogue).items(),
+            reservation.allocation.namespace,
+            quota_charges(reservation.allocation.shares, cache.settings.catalogue).items(),
         )
     for namespace in sorted(
-        {namespace for namespace, _ in ledger.quotas.names()}.union(ledger.charged.owners())
+        {namespace for namespace, _ in cache.quotas.names()}.union(cache.charged.owners())
     ):
         # A series is for the whole namespace, which a quota with scopes does not limit.
-        loosest_first = sorted(ledger.quotas.limits(namespace), key=lambda limit: -limit.amount)
+        loosest_first = sorted(cache.quotas.limits(namespace), key=lambda limit: -limit.amount)
         limits = {limit.resource: limit.amount for limit in loosest_first if not limit.scope}
         used = {resource: -amount for resource, amount in booked.of(namespace).items()}
-        for (resource, _), amount in ledger.charged.of(namespace).items():
+        for (resource, _), amount in cache.charged.of(namespace).items():
             used[resource] = used.get(resource, 0) + amount
         for resource in sorted(limits.keys() | {name for name, amount in used.items() if amount}):
             space, name = _quoted(namespace), _quoted(resource)
@@ -146,20 +146,20 @@ def _add_chips(lines: Lines, view: NodeView, containers: list[ContainerView]) ->
         for name, value in figures.items():
             if value is not None:
                 lines[name].append(f"{labels} {value}")
-    unknown = sum(grant.allocated_cores is None for container in containers for grant in container.devices)
+    unknown = sum(share.allocated_cores is None for container in containers for share in container.devices)
     if view.chips or unknown:
         lines["npugate_node_unknown_grants"].append(f"{{node={node}}} {unknown}")
 
 
 def _add_namespaces(lines: Lines, node: str, containers: list[ContainerView]) -> None:
-    held: defaultdict[tuple[str, str], list[GrantView]] = defaultdict(list)
+    held: defaultdict[tuple[str, str], list[ShareView]] = defaultdict(list)
     for container in containers:
-        for grant in container.devices:
-            held[container.namespace, grant.type].append(grant)
-    for (namespace, kind), grants in held.items():
+        for share in container.devices:
+            held[container.namespace, share.type].append(share)
+    for (namespace, kind), shares in held.items():
         labels = f"{{node={_quoted(node)},namespace={_quoted(namespace)},device_type={_quoted(kind)}}}"
-        memory = MIB * sum(grant.allocated_mem for grant in grants)
-        cores = sum(grant.allocated_cores or 0 for grant in grants)
+        memory = MIB * sum(share.allocated_mem for share in shares)
+        cores = sum(share.allocated_cores or 0 for share in shares)
         lines["npugate_namespace_memory_bytes"].append(f"{labels} {memory}")
         lines["npugate_namespace_cores"].append(f"{labels} {cores}")
 
@@ -205,24 +205,24 @@ def _add_container(lines: Lines, container: ContainerView, catalogue: Catalogue,
         f"node={node},pod_name={pod},container_name={_quoted(container.container)},namespace_name={namespace},"
         f"container_pod_uuid={_quoted(f'{container.container}:{container.pod_uid}')}"
     )
-    for grant in container.devices:
+    for share in container.devices:
         uuid, kind, provider = (
-            _quoted(grant.id),
-            _quoted(grant.type),
-            catalogue.chips[grant.chip].vendor.title,
+            _quoted(share.id),
+            _quoted(share.type),
+            catalogue.chips[share.chip].vendor.title,
         )
         hami = f"{{{names},device_uuid={uuid}}}"
         web_ui = f'{{{web_ui_names},provider="{provider}",device_type={kind},device_uuid={uuid}}}'
-        lines["hami_vgpu_memory_allocated_bytes"].append(f"{hami} {grant.allocated_mem * MIB}")
+        lines["hami_vgpu_memory_allocated_bytes"].append(f"{hami} {share.allocated_mem * MIB}")
         lines["hami_container_vgpu_allocated"].append(f"{web_ui} 1")
-        lines["hami_container_vmemory_allocated"].append(f"{web_ui} {grant.allocated_mem}")
-        if grant.allocated_cores is not None:
-            lines["hami_vgpu_core_allocated_ratio"].append(f"{hami} {grant.allocated_cores}")
-            lines["hami_container_vcore_allocated"].append(f"{web_ui} {grant.allocated_cores}")
+        lines["hami_container_vmemory_allocated"].append(f"{web_ui} {share.allocated_mem}")
+        if share.allocated_cores is not None:
+            lines["hami_vgpu_core_allocated_ratio"].append(f"{hami} {share.allocated_cores}")
+            lines["hami_container_vcore_allocated"].append(f"{web_ui} {share.allocated_cores}")
         if legacy:
             old = f"{{{old_names},deviceuuid={uuid}}}"
-            lines["vGPUMemoryAllocated"].append(f"{old} {grant.allocated_mem * MIB}")
-            lines["vGPUCoreAllocated"].append(f"{old} {grant.raw_allocated_cores}")
+            lines["vGPUMemoryAllocated"].append(f"{old} {share.allocated_mem * MIB}")
+            lines["vGPUCoreAllocated"].append(f"{old} {share.raw_allocated_cores}")
 
 
 def _joined(lines: Lines) -> dict[str, str]:

@@ -1,17 +1,17 @@
 """Finds signs that something else is granting devices on npugate's nodes."""
 
-from webhook.model.holding import Holding
-from webhook.state.ledger import Ledger
+from webhook.model.allocation import Allocation
+from webhook.state.cache import ClusterCache
 
 _RECENT_SECONDS = 3600
 
 
-def rival_grants(ledger: Ledger, since: float | None, now: float) -> list[Holding]:
-    """Those made lately, and after `since` or else after npugate's oldest. Earlier ones were adopted."""
-    if ledger.settings.admission_only:
+def rival_allocations(cache: ClusterCache, since: float | None, now: float) -> list[Allocation]:
+    """The recent allocations by other schedulers, made after `since` or else after npugate's oldest."""
+    if cache.settings.admission_only:
         return []
-    granted = [pod for pod in ledger.bound.values() if pod.granted_at]
+    allocated = [pod for pod in cache.bound.values() if pod.allocated_at]
     if since is None:
-        since = min((pod.granted_at for pod in granted if not pod.foreign), default=now)
+        since = min((pod.allocated_at for pod in allocated if not pod.foreign), default=now)
     since = max(since, now - _RECENT_SECONDS)
-    return [pod for pod in granted if pod.foreign and pod.granted_at > since]
+    return [pod for pod in allocated if pod.foreign and pod.allocated_at > since]

@@ -9,22 +9,22 @@ from msgspec.structs import replace
 
 from webhook.admission.verdict import Batch
 from webhook.filter.fit import could_ever_fit, healed, refusal
-from webhook.filter.group import place_group
 from webhook.filter.options import Options
-from webhook.filter.preempt import plan_preemption, to_evict
+from webhook.filter.placing import place_group
 from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
-from webhook.model.demand import Kind, peak
-from webhook.model.device import NodeInfo, node_state
+from webhook.model.container import Kind, peak
 from webhook.model.group import Group
-from webhook.model.host import CORDON, HostNeeds, Traits
+from webhook.model.host import CORDON, HostNeeds, Scopes
+from webhook.model.node import NodeInfo, node_state
 from webhook.model.policy import SOFT_NODE, Settings
 from webhook.model.quota import in_scope
 from webhook.model.reasons import Reason, Refusal
 from webhook.model.text import counted, printable, shortened
-from webhook.report.gangs import gang_shortage
+from webhook.planning.preemption import plan_preemption, to_evict
+from webhook.report.gang_shortage import gang_shortage
 from webhook.report.wording import closeness, describe, taint_text
-from webhook.state.ledger import Ledger
+from webhook.state.cache import ClusterCache
 from webhook.wire import keys
 from webhook.wire.objects import Pod
 from webhook.wire.quotas import RequestQuota
@@ -43,12 +43,12 @@ class Forecast(Struct, frozen=True):
 
 def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: float | None) -> Forecast:
     options = Options(simulation, group.members[0])
-    demand, ledger = options.applicant.demand, simulation.ledger
-    words = partial(describe, demand=demand, catalogue=ledger.settings.catalogue, brief=True)
+    demand, cache = options.pod.demand, simulation.cache
+    words = partial(describe, demand=demand, catalogue=cache.settings.catalogue, brief=True)
     possible = _possible_nodes(options, batch, words)
     if isinstance(possible, Forecast):
         return possible
-    if over := options.allowance.refuses_for_ever(demand):
+    if over := options.quota.refuses_for_ever(demand):
         return Forecast("never fits", words(over))
     if options.over_quota:
         return Forecast("must wait", words(options.over_quota))
@@ -56,7 +56,7 @@ def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: 
         why for node in possible if node.name in options.nodes and (why := options.refusal(node.name))
     }
     if not refusals:
-        return _tainted(options.applicant.host, possible)
+        return _tainted(options.pod.host, possible)
     if undecided := [why for why in refusals if why.shortfalls[0].reason == Reason.UNDECIDED]:
         return Forecast("undecided", words(undecided[0]))
     if preempting_at and (victims := to_evict(plan_preemption(simulation, group, preempting_at))):
@@ -68,14 +68,14 @@ def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: 
 def shortage_of_gang(
     simulation: Simulation, group: Group, batch: Batch, preempting_at: float | None
 ) -> Forecast:
-    kinds = {(each.applicant.demand, each.applicant.host): each for each in group.members}
+    kinds = {(each.pod.demand, each.pod.host): each for each in group.members}
     for member in kinds.values():
         if Options(simulation, member).best() is None:
             of_member = shortage(simulation, Group([member]), batch, None)
             if of_member.outlook == "never fits":
                 return of_member
-    empty = Simulation(Rankings(_emptied(simulation.ledger)), simulation.effort)
-    members = [replace(each, offered=empty.ledger.nodes_for(each.applicant.host)) for each in group.members]
+    empty = Simulation(Rankings(_emptied(simulation.cache)), simulation.search_budget)
+    members = [replace(each, offered=empty.cache.nodes_for(each.pod.host)) for each in group.members]
     if not place_group(empty, anywhere := replace(group, members=members)):
         return Forecast("never fits", f"even on an empty cluster, its gang {gang_shortage(empty, anywhere)}")
     if preempting_at and (victims := to_evict(plan_preemption(simulation, group, preempting_at))):
@@ -85,11 +85,11 @@ def shortage_of_gang(
     return Forecast("must wait", f"its gang {gang_shortage(simulation, group)}")
 
 
-def _emptied(ledger: Ledger) -> Ledger:
-    """With every node idle and well."""
-    empty = Ledger(ledger.settings)
-    empty.quotas = ledger.quotas
-    for name, node in ledger.nodes.items():
+def _emptied(cache: ClusterCache) -> ClusterCache:
+    """A copy of the cache with every node idle and well."""
+    empty = ClusterCache(cache.settings)
+    empty.quotas = cache.quotas
+    for name, node in cache.nodes.items():
         empty.nodes[name] = replace(
             healed(node), taints=tuple(taint for taint in node.taints if not taint.is_passing)
         )
@@ -99,11 +99,11 @@ def _emptied(ledger: Ledger) -> Ledger:
 def _possible_nodes(
     options: Options, batch: Batch, words: Callable[[Refusal], str]
 ) -> list[NodeInfo] | Forecast:
-    """Those that could take the pod if they were empty, well and untainted; or why there is none."""
-    demand, needs = options.applicant.demand, options.applicant.host
+    """The nodes that could take the pod if empty, well and untainted; or why there is none."""
+    demand, needs = options.pod.demand, options.pod.host
     chips = [wanted.chip.name for wanted in demand.chips]
     named = f"node with {' and '.join(chips)}" if chips else "node"
-    nodes = options.simulation.ledger.nodes.values()
+    nodes = options.simulation.cache.nodes.values()
     equipped = [node for node in nodes if all(chip in node.inventories for chip in chips)]
     if not equipped:
         return Forecast("never fits", f"no node has {' and '.join(chips)}")
@@ -129,11 +129,11 @@ def _possible_nodes(
 
 
 def _blame_default_mode(options: Options, batch: Batch, equipped: list[NodeInfo]) -> str | None:
-    demand = options.applicant.demand
+    demand = options.pod.demand
     # The selector for soft nodes follows from the mode, so it goes with it.
     needs = replace(
-        options.applicant.host,
-        selector=tuple(each for each in options.applicant.host.selector if each[0] != SOFT_NODE),
+        options.pod.host,
+        selector=tuple(each for each in options.pod.host.selector if each[0] != SOFT_NODE),
     )
     builds = {node.build: node for node in equipped if node.admits(needs)}.values()
     if not batch.mode_setting or any(options.ever_fits(node) for node in builds):
@@ -160,9 +160,9 @@ def _tainted(needs: HostNeeds, nodes: list[NodeInfo]) -> Forecast:
 
 
 def request_quota_shortage(
-    pod: Pod, traits: Traits, replicas: int, quotas: list[RequestQuota], settings: Settings
+    pod: Pod, scopes: Scopes, replicas: int, quotas: list[RequestQuota], settings: Settings
 ) -> tuple[int, Forecast | None]:
-    """How many the API server will let be created, and why not more. Charges those to `quotas`."""
+    """How many replicas the API server will create, and why not more. Charges those to `quotas`."""
     amounts: dict[str, list[tuple[Kind, int]]] = {}
     for request in device_requests(containers_of(pod), settings.catalogue):
         for dimension, amount in request.amounts():
@@ -170,7 +170,7 @@ def request_quota_shortage(
                 (request.container.kind, int(amount))
             )
     charges = [
-        peak(amounts.get(quota.resource, ())) if in_scope(quota.scope, traits) else 0 for quota in quotas
+        peak(amounts.get(quota.resource, ())) if in_scope(quota.scope, scopes) else 0 for quota in quotas
     ]
     short = None
     for quota, charge in zip(quotas, charges, strict=True):

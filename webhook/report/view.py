@@ -2,14 +2,15 @@
 
 from msgspec import Struct
 
+from webhook.model.allocation import Allocation, by_device
 from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Chip
-from webhook.model.demand import peak
-from webhook.model.device import Device, Load, NodeState
-from webhook.model.holding import Grant, Holding, by_device
+from webhook.model.container import DeviceShare, peak
+from webhook.model.device import Device
+from webhook.model.node import Load, NodeState
 
 
 class _View(Struct, omit_defaults=True, gc=False, kw_only=True):
-    """A figure that is not known is left out."""
+    """A part of the API's answers, which leaves out any figure that is not known."""
 
 
 class DeviceView(_View, kw_only=True):
@@ -40,7 +41,7 @@ class ChipView(_View, kw_only=True):
     fault: str | None = None
 
 
-class GrantView(_View, kw_only=True):
+class ShareView(_View, kw_only=True):
     id: str
     chip: str
     type: str
@@ -60,7 +61,7 @@ class ContainerView(_View, kw_only=True):
     allocated_devices: int
     allocated_mem: int
     allocated_cores: int | None = None
-    devices: list[GrantView]
+    devices: list[ShareView]
 
 
 class NodeView(_View, kw_only=True):
@@ -69,7 +70,7 @@ class NodeView(_View, kw_only=True):
     devices: list[DeviceView]
 
 
-def core_share(chip: Chip, device: Device, grants: list[tuple[list[Grant], str | None]]) -> int | None:
+def core_share(chip: Chip, device: Device, shares: list[tuple[list[DeviceShare], str | None]]) -> int | None:
     """The percentage of a device's cores that pods hold, given each pod's grants on it and its mode.
 
     Parts are summed before they are rounded. None if the device's total is not known.
@@ -77,15 +78,15 @@ def core_share(chip: Chip, device: Device, grants: list[tuple[list[Grant], str |
     total, part = chip.vendor.share_total(device), chip.vendor.share_part
     if not total:
         return None
-    parts = sum(peak([(grant.kind, part(device, grant, mode)) for grant in own]) for own, mode in grants)
+    parts = sum(peak([(share.kind, part(device, share, mode)) for share in own]) for own, mode in shares)
     return chip.vendor.rounded_share(parts, total)
 
 
 def node_view(state: NodeState) -> NodeView:
-    holders: dict[tuple[str, str], list[tuple[Holding, list[Grant]]]] = {}
-    for holding in sorted(state.holdings, key=lambda holding: holding.label):
-        for key, grants in by_device(holding.grants).items():
-            holders.setdefault(key, []).append((holding, grants))
+    holders: dict[tuple[str, str], list[tuple[Allocation, list[DeviceShare]]]] = {}
+    for allocation in sorted(state.allocations, key=lambda allocation: allocation.label):
+        for key, shares in by_device(allocation.shares).items():
+            holders.setdefault(key, []).append((allocation, shares))
     devices = [
         _device_view(inventory.chip, load, state.info.soft, holders.get((name, load.device.id), []))
         for name, inventory in state.info.inventories.items()
@@ -97,10 +98,10 @@ def node_view(state: NodeState) -> NodeView:
 
 
 def _device_view(
-    chip: Chip, load: Load, soft: bool, holders: list[tuple[Holding, list[Grant]]]
+    chip: Chip, load: Load, soft: bool, holders: list[tuple[Allocation, list[DeviceShare]]]
 ) -> DeviceView:
     device = load.device
-    share = core_share(chip, device, [(grants, holding.mode) for holding, grants in holders])
+    percent = core_share(chip, device, [(shares, allocation.mode) for allocation, shares in holders])
     return DeviceView(
         id=device.id,
         index=device.index,
@@ -112,11 +113,11 @@ def _device_view(
         allocated_slots=load.slots,
         memory=device.memory,
         allocated_mem=load.memory,
-        core_limit=None if share is None else chip.vendor.share_limit(device, soft),
-        allocated_cores=share,
+        core_limit=None if percent is None else chip.vendor.share_limit(device, soft),
+        allocated_cores=percent,
         raw_core_limit=device.advertised_cores,
         raw_allocated_cores=load.cores,
-        pods=[holding.label for holding, _ in holders],
+        pods=[allocation.label for allocation, _ in holders],
     )
 
 
@@ -137,48 +138,51 @@ def _chip_view(state: NodeState, name: str) -> ChipView:
 
 
 def container_views(state: NodeState) -> list[ContainerView]:
-    """In order of namespace, pod and position. A finished init container holds nothing, and is left out."""
+    """The containers that hold devices on a node, by namespace, pod and position."""
     devices = {
         (name, device.id): (inventory.chip, device)
         for name, inventory in state.info.inventories.items()
         for device in inventory.devices
     }
     views = []
-    for holding in sorted(state.holdings, key=lambda holding: (holding.namespace, holding.name)):
-        by_container: dict[int, list[Grant]] = {}
-        for grant in holding.grants:
-            by_container.setdefault(grant.position, []).append(grant)
-        for position, grants in sorted(by_container.items()):
+    for allocation in sorted(
+        state.allocations, key=lambda allocation: (allocation.namespace, allocation.name)
+    ):
+        by_container: dict[int, list[DeviceShare]] = {}
+        for share in allocation.shares:
+            by_container.setdefault(share.position, []).append(share)
+        for position, shares in sorted(by_container.items()):
             held = [
-                _grant_view(same, devices.get(key), holding.mode) for key, same in by_device(grants).items()
+                _share_view(same, devices.get(key), allocation.mode)
+                for key, same in by_device(shares).items()
             ]
-            shares = [grant.allocated_cores for grant in held if grant.allocated_cores is not None]
+            percents = [share.allocated_cores for share in held if share.allocated_cores is not None]
             views.append(
                 ContainerView(
-                    namespace=holding.namespace,
-                    pod=holding.name,
-                    pod_uid=holding.uid,
-                    container=holding.containers[position],
+                    namespace=allocation.namespace,
+                    pod=allocation.name,
+                    pod_uid=allocation.uid,
+                    container=allocation.containers[position],
                     container_index=position,
-                    node=holding.node,
-                    device_ids=[grant.id for grant in held],
+                    node=allocation.node,
+                    device_ids=[share.id for share in held],
                     allocated_devices=len(held),
-                    allocated_mem=sum(grant.allocated_mem for grant in held),
-                    allocated_cores=sum(shares) if len(shares) == len(held) else None,
+                    allocated_mem=sum(share.allocated_mem for share in held),
+                    allocated_cores=sum(percents) if len(percents) == len(held) else None,
                     devices=held,
                 )
             )
     return views
 
 
-def _grant_view(grants: list[Grant], known: tuple[Chip, Device] | None, mode: str | None) -> GrantView:
-    """There is one grant, unless a row names a device twice."""
-    first = grants[0]
-    return GrantView(
+def _share_view(shares: list[DeviceShare], known: tuple[Chip, Device] | None, mode: str | None) -> ShareView:
+    """A container's share of one device, summed if its row names the device twice."""
+    first = shares[0]
+    return ShareView(
         id=first.device,
         chip=first.chip,
         type=known[1].type if known else first.chip,
-        allocated_mem=sum(grant.memory for grant in grants),
-        allocated_cores=core_share(*known, [([grant], mode) for grant in grants]) if known else None,
-        raw_allocated_cores=sum(grant.cores for grant in grants),
+        allocated_mem=sum(share.memory for share in shares),
+        allocated_cores=core_share(*known, [([share], mode) for share in shares]) if known else None,
+        raw_allocated_cores=sum(share.cores for share in shares),
     )

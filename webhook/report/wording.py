@@ -39,7 +39,7 @@ def describe(refusal: Refusal, demand: Demand, catalogue: Catalogue, *, brief: b
 
 
 def closeness(refusal: Refusal) -> tuple[bool, float]:
-    """Higher for the node that is nearer to fitting."""
+    """A key that is higher for the node that is nearer to fitting."""
     last = refusal.shortfalls[-1]
     if last.reason in (Reason.TOO_FEW_FIT, Reason.HOST):
         return True, last.free / last.needed

@@ -3,7 +3,7 @@
 import msgspec
 
 from webhook.kube.api import ApiError, resource_path
-from webhook.kube.mirror import Mirror
+from webhook.kube.informers import Informers
 from webhook.kube.pods import get_pod, touch_pod
 from webhook.kube.watch import decode
 from webhook.wire import keys
@@ -15,16 +15,16 @@ _CALL_SECONDS = 5
 
 
 class NodeLocks:
-    def __init__(self, mirror: Mirror, timeout: float) -> None:
-        self._api, self._now = mirror.api, mirror.now
-        self._ledger = mirror.ledger
+    def __init__(self, informers: Informers, timeout: float) -> None:
+        self._api, self._now = informers.api, informers.now
+        self._cache = informers.cache
         self.timeout = timeout
 
     def last_seen_unlocked(self, name: str) -> Node | None:
-        """Enough to take the lock with, which fails if the watch is behind."""
-        if name in self._ledger.locks or name not in self._ledger.node_versions:
+        """The node as the watch saw it, if unlocked. Locking it fails if the watch is behind."""
+        if name in self._cache.locks or name not in self._cache.node_versions:
             return None
-        return Node(Metadata(name, resource_version=str(self._ledger.node_versions[name])))
+        return Node(Metadata(name, resource_version=str(self._cache.node_versions[name])))
 
     async def read(self, name: str) -> Node:
         return decode(
@@ -51,19 +51,19 @@ class NodeLocks:
         return (
             holder is None
             or holder.spec.node_name != node.name
-            or not needs_lock(holder, self._ledger.settings.catalogue)
+            or not needs_lock(holder, self._cache.settings.catalogue)
             or age >= self.timeout
         )
 
     async def take(self, node: Node, namespace: str, pod: str) -> Node | None:
-        """None if the node has changed since it was read."""
+        """Locks a node for a pod and returns the node, or None if that has changed since it was read."""
         text = write_lock(self._now(), namespace, pod, read_lock(node))
         return await self._swap(node, {keys.NODE_LOCK: text, keys.FENCED_LOCK: text})
 
     async def clear_if_spent(
         self, name: str, grace: float, only: tuple[str, str] | None = None
     ) -> NodeLock | None:
-        """Returns the lock that it cleared. With `only`, leaves the lock of any other pod alone."""
+        """Clears a node's lock if it is spent, and returns it. With `only`, just that pod's lock."""
         while True:
             node = await self.read(name)
             lock = read_lock(node)

@@ -1,51 +1,147 @@
-"""Writes a booking on its pod, so that it outlives this process."""
+"""Writes reservations on their pods, so that they outlive this process and the reports see them."""
 
-from webhook.kube.api import ApiError
-from webhook.kube.mirror import Mirror
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from webhook.filter.placing import Candidate, victims_of
+from webhook.kube.api import Api, ApiError
+from webhook.kube.informers import Informers
 from webhook.kube.pods import get_pod, patch_pod
-from webhook.model.booking import Booking
-from webhook.model.demand import Applicant
+from webhook.model.demand import PendingPod
+from webhook.model.group import Group
+from webhook.model.node import NodeInfo
+from webhook.model.policy import Settings
+from webhook.model.reservation import Purpose, Reservation
+from webhook.scheduler.reservations import Reservations
 from webhook.wire import keys
-from webhook.wire.bookings import read_booking, write_booking
+from webhook.wire.objects import NOTHING, Pod
+from webhook.wire.reservations import read_reservation, write_reservation
 
 _MOST_CONFLICTS = 5
+# A nomination lasts this long past the victims' grace period.
+_NOMINATION_SECONDS = 60
+_LONGEST_GRACE_SECONDS = 3600
+
+Nominations = dict[str, Reservation | None]  # By each member's UID.
 
 
-async def swap_record(
-    mirror: Mirror, pod: Applicant, key: str, earlier: Booking | None, booking: Booking | None
-) -> int | None:
-    """Returns the pod's new version, or None if the pod or its record is no longer what it was."""
-    ledger = mirror.ledger
-    if booking and booking.holding.node not in ledger.nodes:
+class Records:
+    def __init__(self, informers: Informers, reservations: Reservations) -> None:
+        self._informers, self._cache = informers, informers.cache
+        self._reservations = reservations
+
+    async def swap(
+        self, pod: PendingPod, key: str, earlier: Reservation | None, new: Reservation | None
+    ) -> int | None:
+        """Replaces a record. Returns the pod's new version, or None if it or its record has moved on."""
+        cache, informers = self._cache, self._informers
+        node = cache.nodes.get(new.allocation.node) if new else None
+        if new and node is None:
+            return None
+        text = write_reservation(new, node, cache.settings.catalogue) if new and node else None
+        is_plan = new is not None and new.purpose == Purpose.BINDING
+        labels = {keys.PLANNED_AT: str(int(informers.now()))} if is_plan else {}
+        is_known = pod.uid in cache.waiting and cache.reservations.get(pod.uid, key) == earlier
+
+        def is_unchanged(stored: Pod) -> bool:
+            informers.adopt(stored)
+            waits = not stored.spec.node_name and not stored.meta.deletion_timestamp
+            return waits and read_reservation(stored, key, cache.settings) == earlier
+
+        version = cache.pod_versions[pod.uid] if is_known else None
+        identity = pod.namespace, pod.name, pod.uid
+        if written := await _annotate(informers.api, identity, {key: text}, is_unchanged, version, labels):
+            informers.adopt(written)
+        return written.version if written else None
+
+    async def swap_plan(
+        self, pod: PendingPod, earlier: Reservation | None, plan: Reservation | None
+    ) -> int | None:
+        """Writes a member's plan for binding, unless another such plan has been written since `earlier`."""
+        for _ in range(_MOST_CONFLICTS):
+            version = await self.swap(pod, keys.PLAN, earlier, plan)
+            found = self._cache.reservations.get(pod.uid, keys.PLAN)
+            if version is not None or found == earlier or (found and found.purpose == Purpose.BINDING):
+                return version
+            earlier = found
         return None
-    text = booking and write_booking(booking, ledger.nodes[booking.holding.node], ledger.settings.catalogue)
-    is_launch = booking is not None and booking.purpose == "binding"
-    labels = {keys.PLANNED_AT: str(int(mirror.now()))} if is_launch else {}
-    is_known = pod.uid in ledger.waiting and ledger.bookings.get(pod.uid, key) == earlier
-    version = ledger.pod_versions[pod.uid] if is_known else None
+
+    async def erase_plan(self, pod: PendingPod) -> None:
+        with suppress(ApiError):  # What is left runs out by itself.
+            await self.swap(pod, keys.PLAN, self._cache.reservations.get(pod.uid, keys.PLAN), None)
+
+    def nominations(self, group: Group) -> Nominations:
+        return {pod.uid: self._cache.reservations.get(pod.uid, keys.PREEMPTING) for pod in group.present}
+
+    async def nominate(self, group: Group, earlier: Nominations, candidates: list[Candidate]) -> int | None:
+        """Reserves the candidates' room while their victims end, or with no candidate releases it.
+
+        Returns the latest pod version written, or None if a member or its nomination has moved on.
+        """
+        victims, version = victims_of(candidates), None
+        grace = min(max((victim.grace for victim in victims), default=0), _LONGEST_GRACE_SECONDS)
+        until, uids = int(self._informers.now()) + grace + _NOMINATION_SECONDS, tuple(v.uid for v in victims)
+        rooms = {each.allocation.uid: each.allocation for each in candidates}
+        for pod in group.present:
+            new = Reservation(rooms[pod.uid], Purpose.NOMINATION, until, uids) if rooms else None
+            if (version := await self.swap(pod, keys.PREEMPTING, earlier[pod.uid], new)) is None:
+                return None
+            uids = ()  # The first member lists all the victims.
+        return version
+
+    async def flush(self) -> None:
+        """Writes the records that are out of date."""
+        index, unrecorded = self._cache.reservations, self._reservations.unrecorded
+        while unrecorded:
+            pod = unrecorded.pop(next(iter(unrecorded)))
+            wanted, recorded = index.get(pod.uid), index.get(pod.uid, keys.PLAN)
+            # A plan for binding takes the annotation over.
+            current = [each for each in (wanted, recorded) if each and each.until > index.now]
+            if (wanted or recorded) and all(each.purpose == Purpose.WAITER for each in current):
+                try:
+                    await self.swap(pod, keys.PLAN, recorded, wanted)
+                except ApiError:
+                    unrecorded.setdefault(pod.uid, pod)
+                    raise
+
+
+async def record_move(
+    api: Api, settings: Settings, reservation: Reservation, node: NodeInfo, *, erase: bool = False
+) -> None:
+    """Writes or erases the reservation of `plan room --apply`, which runs outside the scheduler."""
+
+    def may_write(stored: Pod) -> bool:
+        found = read_reservation(stored, keys.PLAN, settings)
+        is_planned = found is not None and found.purpose == Purpose.BINDING and found.until > time.time()
+        return not is_planned and (erase or not stored.spec.node_name)
+
+    pod = reservation.allocation
+    text = None if erase else write_reservation(reservation, node, settings.catalogue)
+    await _annotate(api, (pod.namespace, pod.name, pod.uid), {keys.PLAN: text}, may_write)
+
+
+async def _annotate(
+    api: Api,
+    identity: tuple[str, str, str],
+    annotations: Mapping[str, str | None],
+    may_write: Callable[[Pod], bool],
+    version: int | None = None,
+    labels: Mapping[str, str] = NOTHING,
+) -> Pod | None:
+    """Patches a pod at a known `version`, or else at one that `may_write` accepts. None if it did not."""
+    namespace, name, uid = identity
     for _ in range(_MOST_CONFLICTS):
         if version is None:
-            stored = await get_pod(mirror.api, pod.namespace, pod.name)
-            if (
-                stored is None
-                or stored.uid != pod.uid
-                or stored.spec.node_name
-                or stored.meta.deletion_timestamp
-            ):
-                return None
-            mirror.adopt(stored)
-            if read_booking(stored, key, ledger.settings) != earlier:
+            stored = await get_pod(api, namespace, name)
+            if stored is None or stored.uid != uid or not may_write(stored):
                 return None
             version = stored.version
+        patch = {"resourceVersion": str(version), "annotations": annotations, "labels": dict(labels)}
         try:
-            patch = {"resourceVersion": str(version), "annotations": {key: text}, "labels": labels}
-            written = await patch_pod(mirror.api, pod.namespace, pod.name, pod.uid, patch)
+            return await patch_pod(api, namespace, name, uid, patch)
         except ApiError as error:
             if error.status != 409:
                 raise
             version = None  # kube-scheduler writes the pod's status just now.
-            continue
-        if written:
-            mirror.adopt(written)
-        return written.version if written else None
     raise ApiError(409, "the pod keeps changing")

@@ -72,7 +72,7 @@ class AdmissionApp:
         self._router = Router([Route(path, self._handle, methods=["POST"]) for path in _STAGES])
 
     async def app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A review is spared the router, which is left to answer whatever else comes."""
+        """Serves a review directly, and hands any other request to the router."""
         is_review = scope.get("method") == "POST" and scope["path"] in _STAGES
         answer = await self._handle(Request(scope, receive)) if is_review else self._router
         await answer(scope, receive, send)
@@ -108,7 +108,7 @@ class AdmissionApp:
             self._large_waiting -= 1
 
     def _review(self, body: bytes, stage: Stage) -> tuple[AdmissionRequest, Verdict | str]:
-        """Once the UID is known, a fault is answered in a review, which the user gets to see."""
+        """The request and its verdict, or a fault as text, which the user then sees in the answer."""
         asked = review.read_review(body)
         try:
             return asked, review_request(asked, stage, self._settings())

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from webhook.report.metrics import Detail, families, node_series, quota_series
 from webhook.server.pacing import Pace
-from webhook.state.ledger import Ledger
+from webhook.state.cache import ClusterCache
 
 _REFRESH_SECONDS = 60
 _CHUNK = 16 * 2**10
@@ -15,16 +15,16 @@ _WINDOW_BITS, _MEMORY_LEVEL = -11, 3
 
 
 class AllocationMetrics:
-    def __init__(self, ledger: Ledger, detail: Detail) -> None:
+    def __init__(self, cache: ClusterCache, detail: Detail) -> None:
         self.is_prepared = False
-        self._ledger = ledger
+        self._cache = cache
         self._detail = detail
         self._families = families(detail)
         # Each node's version, and its lines for each family. Compressed, they take a tenth of the memory.
         self._rendered: dict[str, tuple[int, tuple[bytes, ...]]] = {}
 
     async def keep_prepared(self) -> None:
-        """Rendering every node takes longer than a scrape should, on a standby that takes over too."""
+        """Renders the nodes ahead of time, on a standby too, since that takes longer than a scrape should."""
         while True:
             await self._refresh(Pace())
             self.is_prepared = True
@@ -32,7 +32,7 @@ class AllocationMetrics:
 
     async def stream(self) -> AsyncIterator[bytes]:
         pace = Pace()
-        rendered, quotas = await self._refresh(pace), quota_series(self._ledger, self._detail)
+        rendered, quotas = await self._refresh(pace), quota_series(self._cache, self._detail)
         for place, (name, heading) in enumerate(self._families.items()):
             chunk = bytearray((heading + quotas.get(name, "")).encode())
             for packed in rendered:
@@ -46,8 +46,8 @@ class AllocationMetrics:
             await pace.give_way()
 
     async def _refresh(self, pace: Pace) -> list[tuple[bytes, ...]]:
-        changes, rendered = self._ledger.changes, {}
-        for node in self._ledger.occupied_nodes():
+        changes, rendered = self._cache.changes, {}
+        for node in self._cache.occupied_nodes():
             known = self._rendered.get(node)
             if known is None or known[0] != changes.version_of(node):
                 known = self._rendered[node] = (changes.version_of(node), self._render(node))
@@ -57,7 +57,7 @@ class AllocationMetrics:
         return [packed for _, packed in rendered.values()]
 
     def _render(self, node: str) -> tuple[bytes, ...]:
-        series = node_series(self._ledger.bound_state(node), self._ledger.settings.catalogue, self._detail)
+        series = node_series(self._cache.bound_state(node), self._cache.settings.catalogue, self._detail)
         return tuple(_compressed(series[name]) if name in series else b"" for name in self._families)
 
 

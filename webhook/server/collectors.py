@@ -1,112 +1,90 @@
 """npugate's own metrics that are read from its state at each scrape."""
 
-from collections.abc import Callable, Iterator
-from typing import get_args
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from webhook.kube.mirror import Mirror
-from webhook.model.booking import Purpose
+from webhook.kube.informers import Informers
+from webhook.model.reservation import Purpose
 from webhook.model.text import printable
-from webhook.report.gangs import GANG_STATES, gang_state, kept_views
-from webhook.report.rivals import rival_grants
-from webhook.scheduler.verbs import Scheduler
+from webhook.report.gangs import GANG_STATES, gang_state, reservation_views
+from webhook.report.rivals import rival_allocations
+from webhook.scheduler.extender import Scheduler
+from webhook.state.cache import ClusterCache
+
+# Each metric's meaning and labels. The name of a counter ends in _total.
+_METRICS = {
+    "watch_lag_seconds": ("Time since a watch last heard from the API server", "resource"),
+    "reporting": ("1 on the replica that exports allocations",),
+    "reservations": ("Pods between filter and bind",),
+    "waiting_pods": ("Pods refused for want of room",),
+    "rival_grants": ("Pods that another scheduler gave devices in the last hour, while this replica ran",),
+    "node_lock_age_seconds": ("How long a node has been locked", "node"),
+    "preemptions_total": ("Preemptions, by how they went", "outcome"),
+    "preemption_victims_total": ("Pods evicted to make room",),
+    "turns_total": ("Times that room was reserved for a long waiter", "outcome"),
+    "gangs_left_partial_total": ("Gangs that missed their deadline",),
+    "gangs": ("Gangs, by their state", "state"),
+    "gang_wait_seconds": (
+        "How long a gang has waited for its missing members to be bound",
+        "namespace",
+        "gang",
+    ),
+    "kept_devices": ("Devices on which room is reserved, by what for", "purpose"),
+}
+
+
+def _metric(name: str, values: float | Mapping[Any, float]) -> Metric:
+    """A metric with one value, or with a value for each label or tuple of labels."""
+    meaning, *labels = _METRICS[name]
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    metric = kind(f"npugate_{name}", meaning, labels=labels)
+    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+        metric.add_metric(key if isinstance(key, tuple) else [key], value)
+    return metric
 
 
 class WatchCollector(Collector):
-    def __init__(self, mirror: Callable[[], Mirror]) -> None:
-        self._mirror = mirror
+    def __init__(self, informers: Callable[[], Informers]) -> None:
+        self._informers = informers
 
     def collect(self) -> Iterator[Metric]:
-        lag = GaugeMetricFamily(
-            "npugate_watch_lag_seconds",
-            "Time since a watch last heard from the API server",
-            labels=["resource"],
-        )
-        for watch in self._mirror().watches:
-            lag.add_metric([watch.plural], watch.lag)
-        yield lag
+        yield _metric("watch_lag_seconds", {watch.plural: watch.lag for watch in self._informers().watches})
 
 
 class SchedulerCollector(Collector):
     def __init__(self, scheduler: Callable[[], Scheduler], reporting: Callable[[], bool]) -> None:
         self._scheduler = scheduler
         self._reporting = reporting
-        self._started = scheduler().mirror.now()
+        self._started = scheduler().informers.now()
 
     def collect(self) -> Iterator[Metric]:
-        scheduler, now = self._scheduler(), self._scheduler().mirror.now()
-        ledger, tally = scheduler.ledger, scheduler.preemptor.tally
-        yield GaugeMetricFamily(
-            "npugate_reporting", "1 on the replica that exports allocations", self._reporting()
-        )
-        yield GaugeMetricFamily(
-            "npugate_reservations",
-            "Pods between filter and bind",
-            len(ledger.bookings.active) - len(ledger.bookings.kept),
-        )
-        yield GaugeMetricFamily(
-            "npugate_waiting_pods", "Pods refused for want of room", len(scheduler.queue.refused)
-        )
-        yield GaugeMetricFamily(
-            "npugate_rival_grants",
-            "Pods that another scheduler gave devices in the last hour, while this replica ran",
-            len(rival_grants(ledger, self._started, now)),
-        )
-        locks = GaugeMetricFamily(
-            "npugate_node_lock_age_seconds", "How long a node has been locked", labels=["node"]
-        )
-        for node, lock in ledger.locks.items():
-            locks.add_metric([node], lock.age(now))
-        yield locks
-        preemptions = CounterMetricFamily(
-            "npugate_preemptions", "Preemptions, by how they went", labels=["outcome"]
-        )
-        for outcome in ("started", "blocked", "failed"):
-            preemptions.add_metric([outcome], tally[outcome])
-        yield preemptions
-        yield CounterMetricFamily(
-            "npugate_preemption_victims", "Pods evicted to make room", tally["evictions"]
-        )
-        yield from _gang_metrics(scheduler) if self._reporting() else ()
-        tally = scheduler.timekeeper.tally
-        turns = CounterMetricFamily(
-            "npugate_turns", "Times that room was kept for a long waiter", labels=["outcome"]
-        )
-        for outcome in ("began", "given up"):
-            turns.add_metric([outcome.replace(" ", "_")], tally[outcome])
-        yield turns
-        yield CounterMetricFamily(
-            "npugate_gangs_left_partial", "Gangs that missed their deadline", tally["partial"]
-        )
+        scheduler, now = self._scheduler(), self._scheduler().informers.now()
+        cache, tally, waiters = scheduler.cache, scheduler.preemptor.tally, scheduler.waiters.tally
+        yield _metric("reporting", self._reporting())
+        yield _metric("reservations", len(cache.reservations.active) - len(cache.reservations.idle))
+        yield _metric("waiting_pods", len(scheduler.queue.refused))
+        yield _metric("rival_grants", len(rival_allocations(cache, self._started, now)))
+        yield _metric("node_lock_age_seconds", {node: lock.age(now) for node, lock in cache.locks.items()})
+        yield _metric("preemptions_total", {each: tally[each] for each in ("started", "blocked", "failed")})
+        yield _metric("preemption_victims_total", tally["evictions"])
+        yield _metric("turns_total", {"began": waiters["began"], "given_up": waiters["given up"]})
+        yield _metric("gangs_left_partial_total", scheduler.recovery.tally["partial"])
+        yield from _gang_metrics(cache, now) if self._reporting() else ()
 
 
-def _gang_metrics(scheduler: Scheduler) -> Iterator[Metric]:
-    ledger, now = scheduler.ledger, scheduler.mirror.now()
-    gangs = [gang for gang in ledger.gangs.all() if gang.is_ours]
-    states = GaugeMetricFamily("npugate_gangs", "Gangs, by their state", labels=["state"])
-    for state in GANG_STATES:
-        states.add_metric([state], sum(gang_state(gang) == state for gang in gangs))
-    yield states
-    waits = GaugeMetricFamily(
-        "npugate_gang_wait_seconds",
-        "How long a gang has waited for its missing members to be bound",
-        labels=["namespace", "gang"],
-    )
+def _gang_metrics(cache: ClusterCache, now: float) -> Iterator[Metric]:
+    gangs = [gang for gang in cache.gangs.all() if gang.is_ours]
+    yield _metric("gangs", dict.fromkeys(GANG_STATES, 0) | Counter(map(gang_state, gangs)))
     # Two gangs can have one name, as when a Job is made again.
-    since = {
-        (gang.namespace, printable(gang.name)): min(pod.created for pod in gang.waiting)
+    waits = {
+        (gang.namespace, printable(gang.name)): max(now - min(pod.created for pod in gang.waiting), 0)
         for gang in gangs
         if gang.waiting and gang_state(gang) != "bound"
     }
-    for labels, created in since.items():
-        waits.add_metric(labels, max(now - created, 0))
-    yield waits
-    kept = GaugeMetricFamily(
-        "npugate_kept_devices", "Devices on which room is kept, by what for", labels=["purpose"]
-    )
-    views = kept_views(ledger)
-    for purpose in get_args(Purpose):
-        kept.add_metric([purpose], sum(len(view.device_ids) for view in views if view.purpose == purpose))
-    yield kept
+    yield _metric("gang_wait_seconds", waits)
+    devices = Counter(view.purpose for view in reservation_views(cache) for _ in view.device_ids)
+    yield _metric("kept_devices", {purpose.value: devices[purpose] for purpose in Purpose})

@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from webhook.model.errors import InputError
 from webhook.scheduler.bind import BindError
-from webhook.scheduler.verbs import Scheduler
+from webhook.scheduler.extender import Scheduler
 from webhook.server.transport import BodyReader, RefusedBody
 from webhook.wire import extender
 
@@ -68,7 +68,7 @@ class ExtenderApp:
         try:
             body = await self._bodies.read(request)
             scheduler = self._scheduler()
-            if reason := scheduler.mirror.unsynced:
+            if reason := scheduler.informers.unsynced:
                 return error_status, "not_ready", extender.error_result(f"npugate is not ready: {reason}")
             return 200, *await verb(scheduler, body, request.scope["path"].startswith(_FOR_GANGS))
         except RefusedBody as error:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from webhook.admission.review import review_scaling
 from webhook.admission.verdict import Verdict
 from webhook.kube.api import Api, ApiError, resource_path
-from webhook.kube.mirror import Mirror
+from webhook.kube.informers import Informers
 from webhook.kube.watch import decode
 from webhook.model.policy import Settings
 from webhook.report.forecast import forecast
@@ -32,21 +32,21 @@ class ClusterForecaster:
         self._api = api
         self._role = role
         self._paid_off_at = 0.0
-        self._mirror = Mirror(api, role.settings, time.time)
-        role.registry.register(WatchCollector(lambda: self._mirror))
+        self._informers = Informers(api, role.settings, time.time)
+        role.registry.register(WatchCollector(lambda: self._informers))
         role.jobs.append(lambda: role.for_each_catalogue(self._watch))
 
     def forecast(self, request: AdmissionRequest, verdict: Verdict) -> str | None:
-        started, mirror = time.monotonic(), self._mirror
-        if not mirror.current or self._paid_off_at > started + _BURST_SECONDS / _SHARE:
+        started, informers = time.monotonic(), self._informers
+        if not informers.current or self._paid_off_at > started + _BURST_SECONDS / _SHARE:
             return None
-        outcome = forecast(mirror.simulation(), verdict, request.namespace or "", mirror.now())
+        outcome = forecast(informers.simulation(), verdict, request.namespace or "", informers.now())
         self._paid_off_at = max(self._paid_off_at, started) + (time.monotonic() - started) / _SHARE
         quiet = outcome is None or (outcome.outlook in ("fits now", "undecided") and not request.dry_run)
         return None if quiet else str(outcome)
 
     async def scaling(self, request: AdmissionRequest) -> Verdict:
-        """A Scale holds only a count, so its workload is read. Autoscalers must never be refused."""
+        """Judges a Scale by its workload, with warnings only, so that autoscalers are never refused."""
         if request.resource is None:
             return Verdict()
         group = f"apis/{request.resource.group}/{request.resource.version}"
@@ -64,5 +64,5 @@ class ClusterForecaster:
         return replace(verdict, denials=[], warnings=verdict.denials + verdict.warnings)
 
     async def _watch(self, settings: Settings) -> None:
-        self._mirror = Mirror(self._api, settings, time.time)
-        await self._mirror.run()
+        self._informers = Informers(self._api, settings, time.time)
+        await self._informers.run()

@@ -7,7 +7,7 @@ _TURN_SECONDS = 0.0002
 
 
 class Pace:
-    """Threads would not do: they hold the interpreter for milliseconds at a time."""
+    """Yields to the event loop every so often. A thread would hold the interpreter for milliseconds."""
 
     def __init__(self) -> None:
         self._turn_ends = time.perf_counter() + _TURN_SECONDS

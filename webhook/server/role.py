@@ -76,7 +76,7 @@ class Role:
         self._reload_on_change("configuration", (options.config, options.device_config_file), self._configure)
 
     async def connect(self) -> "Api | None":
-        """A role reaches a cluster only when a flag says so."""
+        """Connects to the cluster, or returns None if no flag names one."""
         if not (self.options.kubeconfig or self.options.in_cluster):
             return None
         from webhook.kube.api import connect  # The client takes 50 MB that admission can do without.
@@ -87,7 +87,7 @@ class Role:
         return await self.exits.enter_async_context(connection)
 
     def serving_pair(self, client_ca: str | None = None) -> ServingPair:
-        """Loaded from --tls-cert and --tls-key, if those are given."""
+        """The serving certificate and key, loaded from --tls-cert and --tls-key if those are given."""
         pair = ServingPair(_read_pem(client_ca) if client_ca else None)
         name, meaning = "npugate_certificate_expiry_timestamp_seconds", "When the serving certificate expires"
         expiry = Gauge(name, meaning, registry=self.registry)
@@ -100,7 +100,7 @@ class Role:
         return pair
 
     async def for_each_catalogue(self, start: Callable[[Settings], Coroutine[Any, Any, None]]) -> None:
-        """Runs `start` afresh whenever something in the files changes that bears on a ledger."""
+        """Runs `start` afresh whenever something in the files changes that bears on a cache."""
         while True:
             self._new_catalogue.clear()
             async with asyncio.TaskGroup() as tasks:
@@ -115,7 +115,7 @@ class Role:
         metrics: Callable[[], AsyncIterator[bytes] | None] = lambda: None,
         routes: Sequence[Route] = (),
     ) -> None:
-        """Until SIGTERM or SIGINT. A job that crashes ends the process, which then starts clean."""
+        """Serves until SIGTERM or SIGINT. A job that crashes ends the process, which then starts clean."""
         address = self.options.status_listen
         status = Listener(self._status_app(unready, metrics, routes), address) if address else None
         for stop in (signal.SIGTERM, signal.SIGINT):
@@ -166,7 +166,7 @@ class Role:
 
     def _configure(self) -> None:
         loaded = load_settings(self.options.config, self.options.device_config_file)
-        if hasattr(self, "settings") and _of_ledger(loaded) != _of_ledger(self.settings):
+        if hasattr(self, "settings") and _of_cache(loaded) != _of_cache(self.settings):
             self._new_catalogue.set()
         self.settings = replace(loaded, **self.options.overrides)
 
@@ -174,7 +174,7 @@ class Role:
         self.jobs.append(Reloader(what, [path for path in paths if path], apply, self._reloads).run)
 
 
-def _of_ledger(settings: Settings) -> object:
+def _of_cache(settings: Settings) -> object:
     return settings.catalogue, settings.policy.super_pod_label
 
 

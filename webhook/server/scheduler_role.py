@@ -11,7 +11,7 @@ from webhook.kube.lease import ReportingLease
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.report.metrics import Detail
-from webhook.scheduler.verbs import Scheduler
+from webhook.scheduler.extender import Scheduler
 from webhook.server.allocation_metrics import AllocationMetrics
 from webhook.server.collectors import SchedulerCollector, WatchCollector
 from webhook.server.drift import watch_for_drift
@@ -44,16 +44,16 @@ async def serve_scheduler(options: RoleOptions, own: SchedulerOptions) -> None:
     if api is None:
         raise InputError("the scheduler role needs a cluster; add --in-cluster or --kubeconfig")
     scheduler = Scheduler(api, role.settings, own.node_lock_timeout, time.time)
-    allocations = AllocationMetrics(scheduler.ledger, own.metrics_detail)
+    allocations = AllocationMetrics(scheduler.cache, own.metrics_detail)
     lease = ReportingLease(api, role.settings.namespace, own.metrics_lease) if own.metrics_lease else None
 
     async def start(settings: Settings) -> None:
         nonlocal scheduler, allocations
         scheduler = Scheduler(api, settings, own.node_lock_timeout, time.time)
-        allocations = AllocationMetrics(scheduler.ledger, own.metrics_detail)
+        allocations = AllocationMetrics(scheduler.cache, own.metrics_detail)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(scheduler.run())
-            await scheduler.mirror.until(lambda: scheduler.mirror.unsynced is None)
+            await scheduler.informers.until(lambda: scheduler.informers.unsynced is None)
             await allocations.keep_prepared()
 
     async def hold_lease(lease: ReportingLease) -> None:
@@ -62,7 +62,7 @@ async def serve_scheduler(options: RoleOptions, own: SchedulerOptions) -> None:
         await lease.run()
 
     def reporting() -> bool:
-        return not scheduler.mirror.unsynced and (lease is None or lease.held)
+        return not scheduler.informers.unsynced and (lease is None or lease.held)
 
     role.jobs.append(lambda: role.for_each_catalogue(start))
     if lease:
@@ -71,13 +71,13 @@ async def serve_scheduler(options: RoleOptions, own: SchedulerOptions) -> None:
         role.jobs.append(
             partial(watch_for_drift, api, own.plugin_config, lambda: role.settings, role.registry)
         )
-    role.registry.register(WatchCollector(lambda: scheduler.mirror))
+    role.registry.register(WatchCollector(lambda: scheduler.informers))
     role.registry.register(SchedulerCollector(lambda: scheduler, reporting))
     await role.serve(
         listener,
-        unready=lambda: scheduler.mirror.unsynced,
+        unready=lambda: scheduler.informers.unsynced,
         metrics=lambda: allocations.stream() if reporting() else None,
-        routes=listing_routes(lambda: scheduler.mirror),
+        routes=listing_routes(lambda: scheduler.informers),
     )
 
 

@@ -147,7 +147,7 @@ class _Connection(asyncio.Protocol):
 
 
 class Listener(uvicorn.Server):
-    """Binds at once, so that a taken port is an error at start-up. Signals are the role's business."""
+    """A server that binds its port at once, so that a taken one is an error at start-up."""
 
     def __init__(
         self, app: ASGIApp, address: Address, tls: ssl.SSLContext | None = None, drain: float = 0
@@ -190,7 +190,7 @@ class Listener(uvicorn.Server):
             connection.close_within(_LINGER_SECONDS)
 
     async def _sweep(self) -> None:
-        """One timer for all connections, so that a request pays for none."""
+        """Checks every connection's deadline on one timer, so that a request pays for none."""
         while True:
             closing = [each for each in self._peers.values() if each.transport.is_closing()]
             await asyncio.sleep(_SWEEP_SECONDS)

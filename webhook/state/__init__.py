@@ -1,1 +1,1 @@
-"""What is known of the cluster: nodes, grants, bookings, and what changed when."""
+"""What is known of the cluster: nodes, allocations, reservations, and what changed when."""

@@ -8,26 +8,26 @@ _MOST_DEPARTED_NODES = 1000
 class Changes:
     def __init__(self) -> None:
         self.version = 0
-        self.last_gain = 0  # The latest version at which room may have appeared.
+        self.last_freed = 0  # The latest version at which room may have appeared.
         self._nodes: dict[str, int] = {}  # Each node's latest version, oldest first.
         self._forgotten_until = 0
 
-    def touch(self, node: str, gain: bool) -> None:
+    def touch(self, node: str, freed: bool) -> None:
         self.version += 1
         self._nodes.pop(node, None)
         self._nodes[node] = self.version
-        if gain:
-            self.last_gain = self.version
+        if freed:
+            self.last_freed = self.version
 
-    def gain_anywhere(self) -> None:
-        """Something other than a node changed, such as a quota."""
-        self.last_gain = self.version = self.version + 1
+    def freed_anywhere(self) -> None:
+        """Notes that something other than a node changed, such as a quota, and may have freed room."""
+        self.last_freed = self.version = self.version + 1
 
     def version_of(self, node: str) -> int:
         return self._nodes.get(node, self._forgotten_until)
 
     def since(self, version: int) -> list[str] | None:
-        """None if that is too long ago to tell."""
+        """The nodes that changed after a version, or None if that is too long ago to tell."""
         if version < self._forgotten_until:
             return None
         changed = []

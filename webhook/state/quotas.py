@@ -33,10 +33,10 @@ class Quotas:
             read = read_quota(quota, self._catalogue), read_request_quotas(quota, self._catalogue)
             self._quotas.setdefault(quota.namespace, {})[quota.name] = read
         if set(self.limits(quota.namespace)) != set(before):
-            self._changes.gain_anywhere()
+            self._changes.freed_anywhere()
 
     def forget(self, namespace: str, name: str, tell: bool = True) -> None:
         if self._quotas.get(namespace, {}).pop(name, None) and tell:
-            self._changes.gain_anywhere()
+            self._changes.freed_anywhere()
         if not self._quotas.get(namespace, True):
             del self._quotas[namespace]

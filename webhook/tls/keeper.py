@@ -41,7 +41,7 @@ async def keep_certificate(
     hosts: Sequence[str],
     lifetime: float,
 ) -> NoReturn:
-    """Runs until cancelled. `lifetime` is a leaf's, in seconds. Every replica runs this; none leads."""
+    """Keeps the Secret and the served pair current, on every replica. `lifetime` is in seconds."""
     terms = Terms(hosts, timedelta(seconds=lifetime))
     keeper = _Keeper(api, pair, namespace, secret, configuration, terms)
     last_problem = None
@@ -103,7 +103,7 @@ class _Keeper:
         return View(datetime.now(UTC), published, [*anywhere, *self._trusted], self._serving)
 
     async def _store(self, data: dict[str, bytes], secret: _Object | None, owners: list[_Object]) -> None:
-        """Of replicas that write at once, one wins; the others get a 409 and then adopt its result."""
+        """Writes the Secret. Of replicas that write at once one wins, and the others adopt its result."""
         encoded = {"data": {key: b64encode(value).decode() for key, value in data.items()}}
         if secret:
             await self._api.request("PUT", f"{self._secrets}/{self._secret}", secret | encoded)

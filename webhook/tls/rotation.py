@@ -40,7 +40,7 @@ class Terms:
 
     @property
     def eager_poll(self) -> timedelta:
-        """For a replica that has nothing to serve."""
+        """How often a replica that has nothing to serve reads the Secret."""
         return min(self.poll, timedelta(seconds=0.5))
 
     @property

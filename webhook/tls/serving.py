@@ -71,7 +71,7 @@ class ServingPair:
 
 @contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
-    """The ssl module reads keys only from files. Where it can, this one stays in memory."""
+    """A path with this content, in memory where possible, since ssl reads keys only from files."""
     if hasattr(os, "memfd_create"):
         with open(os.memfd_create("tls"), "wb", buffering=0) as memory:
             memory.write(content)

@@ -7,11 +7,9 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from webhook.model.catalogue import FULL_CORES, Catalogue, Chip, ChipKeys
-from webhook.model.demand import Kind
-from webhook.model.device import Device
-from webhook.model.holding import Grant
-from webhook.model.vendor import Vendor
+from webhook.model.catalogue import Catalogue, Chip, ChipKeys, Vendor
+from webhook.model.container import DeviceShare, Kind
+from webhook.model.device import FULL_CORES, Device
 
 _KEYS = ChipKeys(
     inventory="hami.io/node-amd-register",
@@ -59,7 +57,7 @@ class Amd(Vendor):
         return replace(listed, core_step=step if isinstance(step, int) and step > 1 else 1, sole_cores=0)
 
     def booked_as(self, kind: Kind) -> Kind:
-        """The plugin keeps an init container's compute units until the pod ends."""
+        """Counts every container as an app's, since the plugin keeps compute units until the pod ends."""
         return "app"
 
     def booked_cores(self, device: Device, percent: int) -> int:
@@ -72,8 +70,8 @@ class Amd(Vendor):
     def share_total(self, device: Device) -> int:
         return device.cores
 
-    def share_part(self, device: Device, grant: Grant, mode: str | None) -> int:
-        return FULL_CORES * grant.cores
+    def share_part(self, device: Device, share: DeviceShare, mode: str | None) -> int:
+        return FULL_CORES * share.cores
 
     def rounded_share(self, parts: int, total: int) -> int:
         return -(-parts // total)

@@ -9,19 +9,16 @@ from msgspec.structs import replace
 
 from webhook.model.catalogue import (
     DEFAULT_MAX_PER_NODE,
-    FULL_CORES,
     HAMI_CORE,
     TEMPLATE,
-    Carving,
     Catalogue,
     Chip,
     ChipKeys,
     Template,
+    Vendor,
 )
-from webhook.model.demand import Ask
-from webhook.model.device import Device
-from webhook.model.holding import Grant
-from webhook.model.vendor import Vendor
+from webhook.model.container import Ask, Carving, DeviceShare
+from webhook.model.device import FULL_CORES, Device
 
 _MODULAR = "Ascend910C"
 _DIES_PER_NODE = 16
@@ -88,7 +85,7 @@ class Ascend(Vendor):
         return _catalogue(_Section(entries))
 
     def from_section(self, section: Any) -> Catalogue:
-        """Up to HAMi 2.8 the section is the list of chips itself."""
+        """Reads the `vnpus` section, which up to HAMi 2.8 is the list of chips itself."""
         if isinstance(section, list):
             return _catalogue(_Section(msgspec.convert(section, tuple[_Entry, ...], strict=False)))
         return _catalogue(msgspec.convert(section, _Section, strict=False))
@@ -107,13 +104,13 @@ class Ascend(Vendor):
         )
 
     def plugin_annotations(
-        self, chip: Chip, grants: Sequence[Grant], mode: str | None, seconds: str
+        self, chip: Chip, shares: Sequence[DeviceShare], mode: str | None, seconds: str
     ) -> dict[str, str]:
-        slices = msgspec.json.encode([_slice(grant, chip, mode) for grant in grants]).decode()
+        slices = msgspec.json.encode([_slice(share, chip, mode) for share in shares]).decode()
         return {chip.keys.runtime: slices, "predicate-time": seconds}
 
     def given_memory(self, chip: Chip, memory: int, mode: str | None) -> int:
-        """Outside hami-core the driver gives a template, else the whole device."""
+        """The memory that a request gets: outside hami-core a template's, else the whole device's."""
         if mode == HAMI_CORE:
             return memory
         if template := chip.template_for(memory):
@@ -131,8 +128,8 @@ class Ascend(Vendor):
             return not any(ask.memory and chip.template_for(ask.memory) for ask in asks)
         return soft or mode != HAMI_CORE
 
-    def share_part(self, device: Device, grant: Grant, mode: str | None) -> int:
-        return super().share_part(device, grant, mode) if mode == HAMI_CORE else FULL_CORES * grant.memory
+    def share_part(self, device: Device, share: DeviceShare, mode: str | None) -> int:
+        return super().share_part(device, share, mode) if mode == HAMI_CORE else FULL_CORES * share.memory
 
     def share_limit(self, device: Device, soft: bool) -> int:
         return device.cores if soft else FULL_CORES
@@ -141,13 +138,13 @@ class Ascend(Vendor):
 VENDOR = Ascend()
 
 
-def _slice(grant: Grant, chip: Chip, mode: str | None) -> dict[str, Any]:
-    template = None if mode == HAMI_CORE else chip.template_for(grant.memory)
+def _slice(share: DeviceShare, chip: Chip, mode: str | None) -> dict[str, Any]:
+    template = None if mode == HAMI_CORE else chip.template_for(share.memory)
     entry = {
-        "UUID": grant.device,
+        "UUID": share.device,
         "temp": template and template.name,
-        "memory": grant.memory,
-        "core": grant.cores,
+        "memory": share.memory,
+        "core": share.cores,
     }
     return {key: value for key, value in entry.items() if value}
 

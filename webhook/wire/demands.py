@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TypeVar
 
-from webhook.model.catalogue import FULL_CORES, HAMI_CORE, Chip
-from webhook.model.demand import Applicant, Ask, ChipDemand, Demand, DeviceFilter, Preference, Weights
+from webhook.model.catalogue import HAMI_CORE, Chip
+from webhook.model.container import Ask
+from webhook.model.demand import ChipDemand, Demand, DeviceFilter, PendingPod, Preference, Weights
+from webhook.model.device import FULL_CORES
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.wire import keys
@@ -13,7 +15,7 @@ from webhook.wire.hosts import read_needs
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
 from webhook.wire.preferences import comma_list, read_device_policy, read_node_policy, read_weights
-from webhook.wire.quotas import read_traits
+from webhook.wire.quotas import read_scopes
 from webhook.wire.requests import Request, UnreadableField, containers_of, device_requests
 from webhook.wire.times import read_time
 
@@ -25,8 +27,8 @@ _MOST_ASKS = 64
 _default_policy = cache(read_device_policy)
 
 
-def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
-    """None for a pod with no device and no gang. The pod may have missed admission, so nothing is assumed."""
+def read_pending_pod(pod: Pod, settings: Settings) -> PendingPod | None:
+    """What a pod wants, even one that missed admission, or None if it has no device and no gang."""
     containers = containers_of(pod)
     annotations = pod.annotations
     requests = device_requests(containers, settings.catalogue)
@@ -54,7 +56,7 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
         ),
     )
     host = read_needs(pod, containers, settings.catalogue)
-    return Applicant(
+    return PendingPod(
         pod.uid,
         pod.namespace,
         pod.name,
@@ -66,7 +68,7 @@ def read_applicant(pod: Pod, settings: Settings) -> Applicant | None:
         created=read_time(pod.meta.creation_timestamp) or 0.0,
         scheduler=pod.spec.scheduler_name or "",
         gang=gang,
-        traits=read_traits(pod, host.requests),
+        scopes=read_scopes(pod, host.requests),
     )
 
 
@@ -119,7 +121,7 @@ def _device_filter(chip: Chip, annotations: Mapping[str, str]) -> DeviceFilter |
 
 
 def _read_or(read: Callable[[str], T], text: str | None, default: T) -> T:
-    """Admission denies a malformed preference. One that got past it is ignored, as HAMi does."""
+    """Reads a preference, or gives the default for a malformed one that got past admission."""
     try:
         return read(text) if text else default
     except InputError:

@@ -30,5 +30,5 @@ class DisruptionBudget(Object):
         ]
 
     def covers(self, labels: Mapping[str, str]) -> bool:
-        """An empty selector covers every pod, and a missing one none."""
+        """Whether the budget selects these labels. An empty selector selects all, and a missing one none."""
         return bool(self.spec and self.spec.selector and self.spec.selector.matches(labels))

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -18,10 +17,6 @@ MAX_ALIAS_VALUES = 100_000
 _MERGE = "tag:yaml.org,2002:merge"
 # An escaped backslash, a surrogate pair, or in the group half of a pair.
 _ESCAPES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
-
-# A line, counted from 0, and the places of the keys or items under it.
-_Place = tuple[int, "_Places | None"]
-_Places = dict[str | int, _Place]
 
 
 class UnreadableLine(InputError):
@@ -72,26 +67,32 @@ for _tag in ("bool", "int", "float"):
 
 
 class Document:
-    def __init__(self, value: Any, source: _Place | yaml.Node | str, first_line: int = 1) -> None:
+    def __init__(self, value: Any, source: yaml.Node | str, first_line: int = 1) -> None:
         self.value = value
         self._source = source
         self._first_line = first_line
+        self._steps: dict[int, dict[str | int, tuple[yaml.Node, yaml.Node]]] = {}  # By each node's id.
 
     def line(self, path: Path = ()) -> int:
         """The line of the deepest step of the path that the file has."""
-        line, inside = self._place
+        marked = node = self._tree
         for step in path:
-            if not inside or step not in inside:
+            if node is None or step not in (steps := self._steps_from(node)):
                 break
-            line, inside = inside[step]
-        return line + self._first_line
+            marked, node = steps[step]
+        return self._first_line + (marked.start_mark.line if marked else 0)
 
     @cached_property
-    def _place(self) -> _Place:
-        if isinstance(self._source, tuple):
-            return self._source
-        node = _tree_of(self._source) if isinstance(self._source, str) else self._source
-        return (node.start_mark.line, _places_in(node)) if node else (0, None)
+    def _tree(self) -> yaml.Node | None:
+        return _tree_of(self._source) if isinstance(self._source, str) else self._source
+
+    def _steps_from(self, node: yaml.Node) -> dict[str | int, tuple[yaml.Node, yaml.Node]]:
+        """For each key or index under a node, the node that stands on its line, and its value."""
+        if isinstance(node, yaml.MappingNode) and id(node) not in self._steps:
+            self._steps[id(node)] = {str(key.value): (key, value) for key, value in node.value}
+        elif isinstance(node, yaml.SequenceNode) and id(node) not in self._steps:
+            self._steps[id(node)] = {index: (item, item) for index, item in enumerate(node.value)}
+        return self._steps.get(id(node), {})
 
 
 def _tree_of(json_text: str) -> yaml.Node | None:
@@ -100,71 +101,6 @@ def _tree_of(json_text: str) -> yaml.Node | None:
         return yaml.compose(json_text.replace("\\u", "__"), _ManifestLoader)
     except yaml.YAMLError:
         return None
-
-
-def _places_in(node: yaml.Node) -> _Places | None:
-    if isinstance(node, yaml.MappingNode):
-        return {
-            key.value: (key.start_mark.line, _places_in(value))
-            for key, value in node.value
-            if isinstance(key, yaml.ScalarNode)
-        }
-    if isinstance(node, yaml.SequenceNode):
-        return {index: (item.start_mark.line, _places_in(item)) for index, item in enumerate(node.value)}
-    return None
-
-
-class _NotSimple(Exception):
-    pass
-
-
-class _SimpleLoader(_ManifestLoader):
-    """Reads in one pass, and builds no nodes. It takes no anchor, tag or key that is not text."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._unquoted: dict[str, Any] = {}
-
-    def documents(self) -> Iterator[Document]:
-        while event := self.get_event():
-            if isinstance(event, yaml.NodeEvent) and event.start_mark:
-                value, inside = self._read(event, 1)
-                if value is not None:
-                    yield Document(value, (event.start_mark.line, inside))
-
-    def _read(self, event: Any, depth: int) -> tuple[Any, _Places | None]:
-        kind = type(event)
-        if event.anchor or event.tag:
-            raise _NotSimple
-        if kind is yaml.ScalarEvent:
-            text = event.value
-            if not event.implicit[0]:
-                return text, None
-            if text not in self._unquoted:
-                tag = self.resolve(yaml.ScalarNode, text, event.implicit)  # type: ignore[no-untyped-call]
-                is_text = tag == self.DEFAULT_SCALAR_TAG
-                self._unquoted[text] = (
-                    text if is_text else self.construct_document(yaml.ScalarNode(tag, text))
-                )
-            return self._unquoted[text], None
-        if depth > MAX_DEPTH:
-            raise _NotSimple
-        places: _Places = {}
-        if kind is yaml.SequenceStartEvent:
-            items: list[Any] = []
-            while type(event := self.get_event()) is not yaml.SequenceEndEvent:
-                item, inside = self._read(event, depth + 1)
-                places[len(items)] = event.start_mark.line, inside
-                items.append(item)
-            return items, places
-        mapping = {}
-        while type(event := self.get_event()) is not yaml.MappingEndEvent:
-            key, _ = self._read(event, depth + 1)
-            if type(key) is not str:
-                raise _NotSimple
-            mapping[key], inside = self._read(self.get_event(), depth + 1)
-            places[key] = event.start_mark.line, inside
-        return mapping, places
 
 
 def decode_text(data: bytes) -> str:
@@ -179,27 +115,23 @@ def read_documents(data: bytes) -> list[Document]:
     text = decode_text(data)
     if text.lstrip().startswith(("{", "[")) and (documents := _json_documents(text)):
         return documents
-    text = _without_marks(text)
-    # What is wrong with a file is left for the full loader to say.
-    with suppress(_NotSimple, yaml.YAMLError):
-        return list(_SimpleLoader(text).documents())
-    return list(_yaml_documents(text, _ManifestLoader))
+    return list(_yaml_documents(_without_marks(text), _ManifestLoader))
 
 
 def read_config(data: bytes, *, keep_text: bool = False) -> list[Any]:
-    """As read_documents, but a repeated key is an error and a null is left out."""
+    """The values of a config file's documents. A repeated key is an error, and a null is left out."""
     loader = _ConfigLoader if keep_text else _ManifestLoader
     text = _without_marks(decode_text(data))
     return [_without_nulls(found.value) for found in _yaml_documents(text, loader, unique_keys=True)]
 
 
 def _without_marks(text: str) -> str:
-    """Files joined with cat keep each one's byte order mark."""
+    """The text without the byte order marks that files joined with cat have inside."""
     return text.replace("\n\ufeff", "\n")
 
 
 def _json_documents(text: str) -> list[Document] | None:
-    """None where the text is not JSON after all, but may be YAML in flow style."""
+    """The JSON documents in a text, or None if it is not JSON, though it may be YAML in flow style."""
     check_depth(text.encode())
     # As Go reads them. Python would keep the half, which cannot be encoded again.
     text = _ESCAPES.sub(lambda match: r"\ufffd" if match[1] else match[0], text)
@@ -250,7 +182,7 @@ def _yaml_documents(text: str, kind: type[_ManifestLoader], unique_keys: bool = 
 
 
 def _check_bounds(text: str) -> None:
-    """Runs on the event stream, since composing a deep document would overflow the C stack."""
+    """Raises if YAML nests or expands too far. It reads events, as composing could overflow the C stack."""
     anchors: dict[str, tuple[int, int]] = {}  # The values and levels that each stands for.
     open_nodes: list[tuple[str | None, int]] = []
     deepest = [0]

@@ -98,5 +98,5 @@ def priorities(scores: dict[str, int]) -> bytes:
 
 
 def error_result(message: str) -> bytes:
-    """For filter and bind alike. To bind, an empty message means success."""
+    """An error for filter or bind. To bind, an empty message means success."""
     return msgspec.json.encode({"Error": message})

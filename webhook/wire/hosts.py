@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from webhook.model.catalogue import Catalogue
-from webhook.model.demand import Kind, peak
+from webhook.model.container import Kind, peak
 from webhook.model.errors import InputError
 from webhook.model.host import CORDON, GATES, ONE, SOLE, VOLUMES, HostNeeds, Requests, Taint
 from webhook.model.quantity import parse_quantity
@@ -61,7 +61,7 @@ def read_allocatable(node: Node) -> dict[str, int]:
 
 
 def read_taints(node: Node) -> tuple[Taint, ...]:
-    """Those that keep pods off. A cordon comes last."""
+    """A node's taints that keep pods off. A cordon comes last."""
     if node.spec is None:
         return ()
     taints = [each for each in node.spec.taints or () if each.effect != "PreferNoSchedule" and each != CORDON]
@@ -91,12 +91,12 @@ def _thousandths(quantity: str) -> int:
 
 @lru_cache(1024)
 def _shared(requests: Requests) -> Requests:
-    """Thousands of pods ask alike, and keep one copy."""
+    """One copy of these requests, for the thousands of pods that ask alike."""
     return requests
 
 
 def _requested(resources: Resources | None) -> Mapping[str, Any]:
-    """A limit with no request is the request too."""
+    """A container's requests, where a limit with no request is the request too."""
     return {**(resources.limits or NOTHING), **(resources.requests or NOTHING)} if resources else NOTHING
 
 

@@ -9,8 +9,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from webhook.model.catalogue import DEFAULT_MAX_PER_NODE, Catalogue, Chip
-from webhook.model.device import Device, Inventory, NodeInfo
+from webhook.model.device import Device
 from webhook.model.errors import InputError
+from webhook.model.node import Inventory, NodeInfo
 from webhook.model.policy import SOFT_NODE
 from webhook.model.text import quoted
 from webhook.wire.hosts import read_allocatable, read_taints
@@ -26,7 +27,7 @@ _DEVICE_ID = re.compile(r"[^,:;]+")
 
 
 class _Entry(Struct, gc=False):
-    """The plugins leave zero values out, so no `health` means unhealthy."""
+    """One device as a plugin lists it. Zero values are left out, so no `health` means unhealthy."""
 
     id: str
     index: _Natural = 0
@@ -77,7 +78,7 @@ def read_node(node: Node, catalogue: Catalogue, known: NodeInfo | None = None) -
 
 
 def has_doubtful_pairs(node: NodeInfo, inventory: Inventory) -> bool:
-    """The plugin numbers the dies that it lists afresh, so with some left out, neighbours may be no pair."""
+    """Whether dies may be left out of the list, which the plugin numbers afresh, so that pairs shift."""
     chip, dies = inventory.chip, len(inventory.devices)
     is_partial = 0 < dies < chip.max_per_node != DEFAULT_MAX_PER_NODE
     return chip.paired and bool(dies % 2 or (is_partial and node.labels.get(WHOLE_MODULES) != "true"))

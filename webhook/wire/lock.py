@@ -19,7 +19,7 @@ class NodeLock(Struct, frozen=True):
     fenceable: bool = False
 
     def age(self, now: float) -> float:
-        """A time in the future counts as old too, or a wrong clock could block a node for ever."""
+        """The lock's age. A future time counts too, or a wrong clock could block a node for ever."""
         return abs(now - self.taken) if self.taken is not None else float("inf")
 
 
@@ -36,7 +36,7 @@ def read_lock(node: Node) -> NodeLock | None:
 
 
 def write_lock(now: float, namespace: str, pod: str, previous: NodeLock | None) -> str:
-    """Never the text that it replaces: a write that changes nothing would not stop a rival's swap."""
+    """A lock's text. It always differs from the previous one, or it would not stop a rival's swap."""
     text = f"{write_time(now)},{namespace},{pod}"
     return write_lock(now + 1, namespace, pod, None) if previous and previous.text == text else text
 
@@ -56,7 +56,7 @@ def awaits_plugin(pod: Pod) -> bool:
 
 
 def needs_lock(pod: Pod, catalogue: Catalogue) -> bool:
-    """Some plugins erase the rows first, and then fail the pod if the lock has moved on."""
+    """Whether a bound pod still needs the lock, which some plugins check again after erasing its rows."""
     finishing = pod.annotations.get(keys.BIND_PHASE) == "allocating" and any(
         chip.vendor.checks_lock_twice and chip.keys.to_allocate in pod.annotations
         for chip in catalogue.chips.values()
@@ -64,14 +64,14 @@ def needs_lock(pod: Pod, catalogue: Catalogue) -> bool:
     return awaits_plugin(pod) or (finishing and pod.phase == "Pending")
 
 
-def is_stray(pod: Pod, catalogue: Catalogue) -> bool:
-    """Bound with no grant, and yet to ask the plugin, which would hand it the lock holder's devices."""
+def is_unallocated(pod: Pod, catalogue: Catalogue) -> bool:
+    """Whether a pod with no allocation is yet to ask the plugin, and would get the lock holder's devices."""
     if pod.phase != "Pending" or (pod.status and pod.status.start_time):
         return False
     for container in containers_of(pod):
         for name in (container.spec.resources and container.spec.resources.limits) or NOTHING:
             chip, dimension = catalogue.resources.get(name, (None, None))
-            is_ungranted = chip and dimension == "count" and chip.keys.allocated not in pod.annotations
-            if is_ungranted and container.amount(name):
+            is_unallocated = chip and dimension == "count" and chip.keys.allocated not in pod.annotations
+            if is_unallocated and container.amount(name):
                 return True
     return False

@@ -35,10 +35,13 @@ def read_membership(pod: Pod) -> Membership | None:
     pod_group = "" if in_lws else labels.get(POD_GROUP, "")
     if not (size or in_lws or pod_group):
         return None
-    maker = ("statefulsets", owner.name or "") if owner.kind == "StatefulSet" else None
+    ordered_owner = ("statefulsets", owner.name or "") if owner.kind == "StatefulSet" else None
     if in_lws:
         identity, name = labels[LWS_GROUP], f"{labels.get(_LWS_NAME, 'group')}-{labels.get(_LWS_INDEX, '0')}"
-        size, maker = size or int(annotations[LWS_SIZE]), ("leaderworkersets", labels.get(_LWS_NAME, ""))
+        size, ordered_owner = (
+            size or int(annotations[LWS_SIZE]),
+            ("leaderworkersets", labels.get(_LWS_NAME, "")),
+        )
     else:
         identity, name = pod_group or owner.uid or pod.uid, pod_group or owner.name or pod.name
     if named := annotations.get(keys.GANG):
@@ -53,7 +56,7 @@ def read_membership(pod: Pod) -> Membership | None:
         block=read_number(annotations, keys.SP_BLOCK, 1) or 0,
         pod_group=pod_group,
         controller=owner.uid or "",
-        maker=maker,
+        ordered_owner=ordered_owner,
         counted_in="" if in_lws or rank is not None else owner.name or "",
     )
 

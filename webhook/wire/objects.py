@@ -12,7 +12,7 @@ NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Fields(Struct, rename="camel", omit_defaults=True, gc=False):
-    """Null and absent are the same to Kubernetes, so every field is optional."""
+    """Part of an object. Null and absent are the same to Kubernetes, so every field is optional."""
 
 
 class Owner(Fields):
@@ -56,7 +56,7 @@ class Object(Fields):
 
     @property
     def version(self) -> int:
-        """Orders two states of objects of one kind."""
+        """The resourceVersion as a number, which orders two states of objects of one kind."""
         return version_number(self.meta.resource_version)
 
     @property
@@ -70,6 +70,11 @@ class Object(Fields):
     @property
     def controller(self) -> Owner | None:
         return next((owner for owner in self.meta.owner_references or () if owner.controller), None)
+
+    @property
+    def owner(self) -> str:
+        """The object's controller as Kind/name, or the empty string."""
+        return f"{owner.kind}/{owner.name}" if (owner := self.controller) else ""
 
 
 def version_number(resource_version: str | None) -> int:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from webhook.model.catalogue import MIB, Catalogue
-from webhook.model.host import Requests, Requirement, Traits
+from webhook.model.host import Requests, Requirement, Scopes
 from webhook.model.quantity import parse_quantity
 from webhook.model.quota import Limit
 from webhook.wire.objects import NOTHING, Affinity, Pod, ResourceQuota
@@ -15,7 +15,7 @@ _BYTES_FROM = 2**30
 
 
 def read_quota(quota: ResourceQuota, catalogue: Catalogue) -> list[Limit]:
-    """With memory in MiB."""
+    """The limits that npugate enforces, with memory in MiB."""
     limits = {}
     for key, quantity in ((quota.spec and quota.spec.hard) or NOTHING).items():
         resource = key.removeprefix("limits.")
@@ -46,7 +46,7 @@ def read_request_quotas(quota: ResourceQuota, catalogue: Catalogue) -> list[Requ
     ]
 
 
-def read_traits(pod: Pod, requests: Requests) -> Traits:
+def read_scopes(pod: Pod, requests: Requests) -> Scopes:
     spec, affinity = pod.spec, pod.spec.affinity or Affinity()
     terms = [
         term
@@ -54,7 +54,7 @@ def read_traits(pod: Pod, requests: Requests) -> Traits:
         if kind
         for term in (*(kind.required or ()), *(each.pod_affinity_term for each in kind.preferred or ()))
     ]
-    return _traits(
+    return _scopes(
         spec.active_deadline_seconds is not None,
         any(name in ("cpu", "memory") for name, _ in requests),
         any(term and (term.namespaces or term.namespace_selector) for term in terms),
@@ -63,7 +63,7 @@ def read_traits(pod: Pod, requests: Requests) -> Traits:
 
 
 @lru_cache(256)
-def _traits(has_deadline: bool, has_requests: bool, crosses: bool, priority_class: str | None) -> Traits:
+def _scopes(has_deadline: bool, has_requests: bool, crosses: bool, priority_class: str | None) -> Scopes:
     return (
         ("Terminating" if has_deadline else "NotTerminating", ""),
         ("NotBestEffort" if has_requests else "BestEffort", ""),

@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from webhook.model.catalogue import Catalogue, Chip, Dimension
-from webhook.model.demand import Kind
+from webhook.model.container import Kind
 from webhook.model.errors import InputError
 from webhook.model.findings import Path, field_name
 from webhook.model.quantity import Amount, parse_quantity
@@ -93,7 +93,7 @@ def containers_of(pod: Pod) -> list[Container]:
 
 
 def device_requests(containers: list[Container], catalogue: Catalogue) -> list[Request]:
-    """A count of 0 with no memory or cores is no request."""
+    """Each container's amounts of each chip. A count of 0 with no memory or cores is no request."""
     found: list[Request] = []
     known = catalogue.resources
     for container in containers:

@@ -1,6 +1,6 @@
 from webhook.admission.rule import Findings, Rule, about_amount
 from webhook.admission.subject import Subject
-from webhook.model.catalogue import FULL_CORES
+from webhook.model.device import FULL_CORES
 from webhook.wire.requests import Request
 
 

@@ -32,7 +32,7 @@ def check(job: Job) -> Findings:
 
 
 def _stall(workload: Workload, pods: int, size: int, is_named: bool) -> Finding | None:
-    """Where a controller waits for some members to run before it makes the others."""
+    """The finding, if the controller waits for some members to run before it makes the others."""
     in_turn = (
         workload.kind == ("apps", "StatefulSet")
         and workload.manifest["spec"]["podManagementPolicy"].text != "Parallel"

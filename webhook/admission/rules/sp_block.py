@@ -3,7 +3,7 @@ from itertools import islice
 from webhook.admission.mindcluster import SUPER_POD_NODES, HuaweiJob, read_job
 from webhook.admission.rule import Findings, Rule
 from webhook.admission.subject import Job, Subject
-from webhook.model.demand import peak
+from webhook.model.container import peak
 from webhook.model.findings import Finding
 from webhook.model.membership import Membership
 from webhook.model.text import either, quoted, whole_number

@@ -34,7 +34,7 @@ class Field(Struct, gc=False):
         return self.value if isinstance(self.value, str) else ""
 
     def count(self, default: int) -> int:
-        """Custom resources with no schema take a count in quotes too."""
+        """The field as a count, else the default. A resource with no schema takes one in quotes too."""
         if type(self.value) in (int, float):
             return max(int(self.value), 0)
         number = whole_number(self.text)

@@ -20,7 +20,7 @@ def _pod(pod: Field) -> PodSets:
 
 
 def _replicated(workload: Field) -> PodSets:
-    """A DaemonSet has no count, and so counts as one."""
+    """The pods of a workload with a template and replicas. A DaemonSet counts as one replica."""
     yield from_template(workload["spec"]["template"], size=workload["spec"]["replicas"].count(1))
 
 
@@ -59,7 +59,7 @@ def _roles(specs: Field, scheduler: str = "", workers: int = 1) -> PodSets:
 
 
 def _ascend_job(job: Field) -> PodSets:
-    """The job's scheduler is handed down only if no template names one."""
+    """The pods of an AscendJob, which get the job's scheduler only if no template names one."""
     specs = job["spec"]["replicaSpecs"]
     named = any(spec["template"]["spec"]["schedulerName"].text for spec in specs.children())
     return _roles(specs, "" if named else job["spec"]["schedulerName"].text or _VOLCANO)
@@ -72,7 +72,7 @@ def _kubeflow_job(job: Field) -> PodSets:
 
 
 def _train_job(job: Field) -> PodSets:
-    """Its pods' templates are in another object, its runtime."""
+    """The trainer nodes of a TrainJob, whose full templates are in another object, its runtime."""
     trainer = job["spec"]["trainer"]
     yield PodSet(
         spec=trainer, containers=[trainer], bare="resourcesPerNode", size=trainer["numNodes"].count(1)
@@ -109,7 +109,7 @@ def _ray(workload: Field) -> PodSets:
 
 
 def _inference_service(service: Field) -> PodSets:
-    """Each component is a pod spec, and its model one more container."""
+    """The pods of an InferenceService: each component is a pod spec, and its model one more container."""
     for name in "predictor", "transformer", "explainer":
         component = service["spec"][name]
         # Scaled to zero, it still needs one pod to answer.

@@ -43,14 +43,14 @@ class PodSet(Struct, kw_only=True):
 
     @property
     def identity(self) -> bytes:
-        """Changes with the pods that it makes, but not with a replica count or a finalizer beside them."""
+        """Bytes that change with the pods that it makes, but not with a replica count or a finalizer."""
         spec = self._pod_spec()
         if len(self.path) == 1 or self.path[-1] != "spec":
             spec = {key: spec.get(key) for key in PodSpec.__struct_encode_fields__}
         return msgspec.json.encode([spec, self.annotations, self._merged("labels")], order="sorted")
 
     def joins_gang(self, beside_devices: bool) -> bool:
-        """A gang that is not written for npugate is its business only if some member has a device."""
+        """Whether its pods are in a gang that has npugate's annotations, or a member with a device."""
         annotations = self.annotations
         written = GANG_SIZE in annotations or GANG in annotations
         return written or (beside_devices and may_be_member(self._merged("labels"), annotations))
@@ -121,7 +121,7 @@ def check_is_text(field: Field) -> None:
 
 
 def _with_blank_values(section: Any, *maps: str) -> Any:
-    """The API server reads a null in a map of strings as the empty string."""
+    """The section with each null in these maps made an empty string, as the API server does."""
     if not isinstance(section, dict):
         return section
     return section | {

@@ -16,7 +16,7 @@ class Rollout(Struct, frozen=True):
     certain: bool  # It is an update of a workload that has pods.
 
     def owns(self, owner: str) -> bool:
-        """`owner` is a pod's controller, as Kind/name."""
+        """Whether a pod's controller, given as Kind/name, belongs to this workload."""
         if self.kind == "Deployment":
             return owner.rpartition("-")[0] == f"ReplicaSet/{self.name}"
         return owner == f"{self.kind}/{self.name}"

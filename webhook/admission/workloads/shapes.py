@@ -12,7 +12,7 @@ _CONTAINER_LISTS = ("containers", "initContainers")
 def search(
     node: Field, parent: Field, taken: Container[Path], scheduler: str = "", replicas: int = 1
 ) -> Iterator[PodSet]:
-    """Passes over the pod specs that are `taken`."""
+    """Finds what looks like a pod spec under a field, except at the paths that are `taken`."""
     if node.path in taken:
         return
     values, is_pod_spec = node.mapping, False

@@ -46,7 +46,7 @@ class Workload:
 
     @cached_property
     def device_sets(self) -> list[PodSet]:
-        """Something that only looks like a pod, and has no devices, must not fail for its odd fields."""
+        """The pod sets with devices or in a gang. Others are not read, so their odd fields do no harm."""
         with_devices = {each.path for each in self.pod_sets if self.device_names(each.resource_names())}
         found = [
             each for each in self.pod_sets if each.path in with_devices or each.joins_gang(bool(with_devices))
@@ -87,7 +87,7 @@ def read_workload(manifest: dict[str, Any], settings: Settings) -> Workload:
 
 
 def _bounded(pod_sets: Iterable[PodSet]) -> list[PodSet]:
-    """Those with no devices count too, since each takes time to find."""
+    """Lists the pod sets, or raises if they have too many containers, with or without devices."""
     found, containers = [], 0
     for pod_set in pod_sets:
         found.append(pod_set)

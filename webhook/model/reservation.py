@@ -1,0 +1,32 @@
+"""Room that is set aside for a pod that is not bound yet."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from webhook.model.allocation import Allocation
+
+
+class Purpose(StrEnum):
+    """Why room is reserved, the firmest first. Records, metrics and the API have these values."""
+
+    BINDING = "binding"  # The pod is between filter and bind.
+    NOMINATION = "preempting"  # Its victims are ending.
+    MOVE = "moving"  # `plan room --apply` is moving the pods in its way.
+    MISSING_MEMBER = "seat"  # It is a gang's member that was lost, or is not made yet.
+    WAITER = "turn"  # It has waited long, or outranks the pods that are tried before it.
+
+
+class Reservation(Struct, frozen=True):
+    allocation: Allocation  # What the pod will get.
+    purpose: Purpose
+    until: float
+    victims: tuple[str, ...] = ()  # UIDs.
+    since: float = 0  # When the pod or its gang began to wait.
+    replaces: str = ""  # The UID of the lost member whose room this was.
+
+    def yields_to(self, priority: int, since: float) -> bool:
+        """Whether a pod of this priority, which has waited since then, may take the room."""
+        if self.purpose == Purpose.WAITER and priority == self.allocation.priority:
+            return since < self.since
+        return self.purpose != Purpose.BINDING and priority > self.allocation.priority

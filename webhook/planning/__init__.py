@@ -1,0 +1,1 @@
+"""Pure plans for pods that need room made: preemption, reservations, moves and drains."""

@@ -1,0 +1,72 @@
+"""Why a gang has no room, in words that name no pod outside it."""
+
+from webhook.filter.options import Options
+from webhook.filter.placing import Placer, parts_of
+from webhook.filter.simulation import Simulation
+from webhook.filter.super_pods import most_copies
+from webhook.model.group import Group, Member
+from webhook.model.node import node_state
+from webhook.model.reasons import Reason
+from webhook.model.text import counted, printable
+from webhook.report.wording import closeness, describe
+
+
+def gang_shortage(simulation: Simulation, group: Group) -> str:
+    """Why a group that could not be placed has no room. It names no pod outside the gang."""
+    if group.within:
+        return printable(f"needs room for all its pods on nodes with one value of {group.within}")
+    start, placer = simulation.mark(), Placer(simulation, group)
+    parts = parts_of(group)
+    part = next((part for part in parts if not placer.place(part)), parts[-1])
+    blocks = len({member.block for member in group.members} - {None})
+    done = len({member.block for each in parts[: parts.index(part)] for member in each} - {None})
+    text = _about_part(simulation, group, placer, part)
+    simulation.roll_back(start)
+    return printable(
+        f"{text}, once {done} of its {blocks} blocks {'has' if done == 1 else 'have'} room" if done else text
+    )
+
+
+def _about_part(simulation: Simulation, group: Group, placer: Placer, part: list[Member]) -> str:
+    if not part[0].pod.demand.chips:
+        return f"has no node for {part[0].pod.name}{_why(Options(simulation, part[0]))}"
+    spreads, anchor = placer.super_pods.may_spread(part), group.anchors.get(part[0].block)
+    if not spreads and not any(placer.super_pods.nodes):
+        return (
+            f"needs a SuperPod, and no node has the label {simulation.cache.settings.policy.super_pod_label}"
+        )
+    needed, room = placer.super_pods.room(part)
+    homes = [home for home in room if spreads or (home and anchor in (None, home))]
+    most = sum(room.values()) if spreads else max((room[home] for home in homes), default=0)
+    why = ""
+    if most >= needed or (spreads and not most):  # Something else than a count of free devices is short.
+        domain = None if spreads else placer.super_pods.nodes[max(homes, key=room.__getitem__)]
+        needed, most = len(part), len(placer.as_many_as_fit(part, domain))
+        unplaced = part[min(most, needed - 1)]
+        why = _why(Options(simulation, unplaced, unplaced.offered & domain if domain else None))
+    is_whole = _takes_a_node(simulation, part[0])
+    wanted = counted(needed, "node") if is_whole else f"room for {counted(needed, 'pod')}"
+    if spreads:
+        return f"needs {wanted}; the cluster has {most}{why}"
+    if anchor:
+        return f"needs {wanted} in SuperPod {anchor}, where the rest of its block is; that has {most}{why}"
+    return f"needs {wanted} in one SuperPod; the best has {most}{why}"
+
+
+def _takes_a_node(simulation: Simulation, member: Member) -> bool:
+    builds = {node.build: node for name in member.offered if (node := simulation.cache.nodes.get(name))}
+    copies = [most_copies(node_state(node, ()), member.pod.demand) for node in builds.values()]
+    return max(copies, default=0) == 1
+
+
+def _why(options: Options) -> str:
+    refusals = {why for node in options.nodes if (why := options.refusal(node))}
+    if options.over_quota:
+        refusals = {options.over_quota}
+    if not refusals:
+        return ""
+    closest = max(refusals, key=lambda why: (not why.permanent, closeness(why), why.text))
+    words = describe(closest, options.pod.demand, options.simulation.cache.settings.catalogue, brief=True)
+    return (
+        f" ({words})" if closest.shortfalls[0].reason == Reason.QUOTA else f" (on the closest node, {words})"
+    )

@@ -1,0 +1,262 @@
+"""The extender's verbs, and the workers behind them."""
+
+import asyncio
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from webhook.filter.options import Options
+from webhook.filter.placing import place_group
+from webhook.kube.api import Api, ApiError
+from webhook.kube.events import Events
+from webhook.kube.informers import Clock, Informers
+from webhook.model.demand import PendingPod
+from webhook.model.gang import Gang
+from webhook.model.group import Group, Member, alone
+from webhook.model.policy import Settings
+from webhook.model.reasons import Reason, Refusal
+from webhook.model.reservation import Purpose
+from webhook.model.text import counted
+from webhook.report.wording import closeness, describe
+from webhook.scheduler.bind import BIND_SECONDS, RESERVATION_SECONDS, Binder, BindError
+from webhook.scheduler.gang.owners import Owners
+from webhook.scheduler.gang.permit import Permits
+from webhook.scheduler.gang.planner import GangPlanner, Wait
+from webhook.scheduler.gang.recovery import Recovery
+from webhook.scheduler.leader import Leader
+from webhook.scheduler.lock import NodeLocks
+from webhook.scheduler.nodes import NodeController
+from webhook.scheduler.preemption import Preemptor
+from webhook.scheduler.queue import Queue, Refused
+from webhook.scheduler.records import Records
+from webhook.scheduler.reservations import Reservations
+from webhook.scheduler.waiters import WaiterReviews
+from webhook.wire.demands import read_pending_pod
+from webhook.wire.extender import BindRequest, Offer
+from webhook.wire.hosts import has_soft_preferences
+from webhook.wire.objects import Pod
+
+# kube-scheduler reads refusals only when nothing fits. For a few nodes they cost little, and help people.
+_MOST_NODES_ALWAYS_EXPLAINED = 64
+_MOST_REASONS_IN_EVENT = 5
+_TOP_SCORE = 10
+_TICK_SECONDS = 0.25
+# Inside the 10 minutes that the chart has kube-scheduler wait for a bind.
+_LONG_BIND_SECONDS = 540
+_OUTDATED = (
+    "kube-scheduler is not configured for gangs: members with no device are bound alone, a large gang "
+    "may time out, and kube-scheduler may evict pods for one member. Upgrade the chart"
+)
+
+log = logging.getLogger(__name__)
+
+
+class Decision(Struct):
+    fitting: list[str]
+    failed: dict[str, str] = {}
+    unresolvable: dict[str, str] = {}
+    reasons: set[Reason] = set()
+
+
+class Scheduler:
+    def __init__(self, api: Api, settings: Settings, lock_timeout: float, clock: Clock) -> None:
+        self.informers = informers = Informers(api, settings, clock)
+        self.cache = informers.cache
+        locks = NodeLocks(informers, lock_timeout)
+        self._events = Events(api, clock)
+        self._leader = Leader(api, settings.namespace)
+        self._reservations = reservations = Reservations(self.cache)
+        self._records = records = Records(informers, reservations)
+        self._binder = Binder(informers, locks, reservations)
+        owners = Owners(informers)
+        self._helpers = self._events, owners, NodeController(informers, locks, self._events)
+        self.gangs = GangPlanner(informers, self._binder, Permits(informers, reservations, records), owners)
+        self.recovery = Recovery(informers, reservations, self.gangs, owners, self._events)
+        self.queue = Queue(informers, self.gangs, reservations)
+        self.waiters = WaiterReviews(informers, reservations, self._events, self._widest_group)
+        self.preemptor = Preemptor(informers, records, self._events)
+        self._told_of_config: set[str] = set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for worker in (self.informers, self._leader, self.queue, self.preemptor, *self._helpers):
+                tasks.create_task(worker.run())
+            await self.informers.until(lambda: self.informers.unsynced is None)
+            tasks.create_task(self._sweep_permits())
+            while True:
+                await asyncio.sleep(_TICK_SECONDS)
+                if self._leader.leads:
+                    await self._lead()
+
+    async def _sweep_permits(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self.gangs.permits.sweep()
+
+    async def _lead(self) -> None:
+        """Does the work that goes by the clock, and that only one replica may do."""
+        try:
+            self.waiters.review()
+            await self.recovery.review()
+            await self._records.flush()
+        except ApiError as error:
+            log.warning("reservation not recorded", extra={"cause": str(error)})
+            await asyncio.sleep(1)
+
+    def _widest_group(self, pod: PendingPod) -> Group | None:
+        refused = self.queue.refused.get(pod.uid)
+        return self.gangs.widest_group(pod, refused.offered if refused else None, "reservation")
+
+    def filter(self, offer: Offer, set_for_gangs: bool = True) -> Decision:
+        self._leader.note_call()
+        pending = read_pending_pod(offer.pod, self.cache.settings)
+        if pending is None:
+            return Decision(offer.names)
+        if bound := self.cache.bound.get(pending.uid):
+            # kube-scheduler gave up on a Binding that landed, and has not seen it yet.
+            return Decision([bound.node] if bound.node in offer.names else [])
+        self.waiters.before_filter()
+        self.queue.reserve_above(pending.priority)
+        if pending.gang:
+            self.informers.adopt(offer.pod)
+        if (gang := self.gangs.gang_of(pending)) and pending.scheduler == self.cache.settings.scheduler_name:
+            if not set_for_gangs:
+                self._tell_of_config(gang, pending)
+            return self._filter_member(offer, gang, pending)
+        return self._filter_alone(offer, pending) if pending.demand.chips else Decision(offer.names)
+
+    def _filter_member(self, offer: Offer, gang: Gang, pod: PendingPod) -> Decision:
+        offered = frozenset(offer.names)
+        outcome = self.gangs.filter(gang, pod, offered)
+        if not isinstance(outcome, Wait):
+            nodes, others = outcome
+            self.queue.refused.pop(pod.uid, None)
+            self.queue.wake(others)
+            if others:
+                self._events.record(
+                    pod, "FilteringSucceed", f"planned {counted(len(others), 'member')} of gang {gang.name}"
+                )
+            return Decision(nodes)
+        entry = Refused(pod, offer.pod.version, offered, self.cache.changes.version, outcome.why)
+        entry.wake_at, entry.lacked_members = outcome.until, outcome.group is None
+        # While a gang is being made, each new member changes the count. Only the first one is told.
+        if self.queue.add(entry) and (len(gang.waiting) >= gang.missing or pod in gang.waiting[:1]):
+            self._events.record(pod, "FilteringFailed", outcome.why, warning=True)
+        if outcome.group:
+            self._consider_preemption(pod)
+        # As unresolvable, so that kube-scheduler's own preemption leaves these nodes alone.
+        return Decision([], {}, dict.fromkeys(offer.names, f"{Reason.GANG} ({outcome.why})"), {Reason.GANG})
+
+    def _tell_of_config(self, gang: Gang, pod: PendingPod) -> None:
+        if gang.key not in self._told_of_config:
+            self._told_of_config = {gang.key, *filter(self.cache.gangs.get, self._told_of_config)}
+            self._events.record(pod, "GangConfigOutdated", _OUTDATED, warning=True)
+
+    def _consider_preemption(self, member: PendingPod) -> None:
+        if self.cache.settings.preemption and (group := self.gangs.widest_group(member, None, "preemption")):
+            self.preemptor.consider(group)
+
+    def may_evict_for(self, pod: Pod, nodes: frozenset[str]) -> bool:
+        """Whether kube-scheduler may evict for a pod. Not for a gang's member, as the rest might not run."""
+        self.informers.adopt(pod)
+        pending = self.cache.waiting.get(pod.uid)
+        if pending is None or (gang := self.gangs.gang_of(pending)) is None:
+            return True
+        self.gangs.note_reachable(gang, pending, nodes)
+        self._consider_preemption(pending)
+        return False
+
+    def _filter_alone(self, offer: Offer, pending: PendingPod) -> Decision:
+        self._reservations.release([pending.uid], Purpose.BINDING)
+        group = alone(pending, frozenset(offer.names), passed_filters=True)
+        [member] = group.members
+        simulation = self.informers.simulation().as_seen_by(group)
+        start = simulation.mark()
+        candidates = place_group(simulation, group)
+        simulation.roll_back(start)
+        if not candidates:
+            return self._refuse(offer.pod, Options(simulation, member))
+        allocation = candidates[0].allocation
+        decision = Decision([allocation.node])
+        every_node = has_soft_preferences(offer.pod) and member.preferred is None
+        few_nodes = len(offer.names) <= _MOST_NODES_ALWAYS_EXPLAINED
+        if every_node or few_nodes:
+            options = Options(simulation, member)
+            decision.fitting = list(options.fitting()) if every_node else decision.fitting
+            _explain(decision, options, member.offered if few_nodes else ())
+        self._reservations.for_binding(allocation, self.informers.now() + RESERVATION_SECONDS)
+        self.queue.refused.pop(pending.uid, None)
+        self._events.record(
+            pending, "FilteringSucceed", f"best of {counted(len(offer.names), 'node')}: {allocation.node}"
+        )
+        return decision
+
+    def _refuse(self, pod: Pod, options: Options) -> Decision:
+        decision, pending = Decision([]), options.pod
+        refusals = _explain(decision, options, options.nodes)
+        texts = Counter(decision.failed.values()) + Counter(decision.unresolvable.values())
+        summary = "; ".join(
+            f"{counted(nodes, 'node')}: {text}" for text, nodes in texts.most_common(_MOST_REASONS_IN_EVENT)
+        )
+        by_quota = options.over_quota is not None or Reason.QUOTA in decision.reasons
+        offered, version = frozenset(options.nodes), self.cache.changes.version
+        # Each call takes the search further, but only with a ranking that is kept.
+        go_on = not options.is_settled and self.informers.rankings.remembers(pending.demand)
+        if self.queue.add(
+            Refused(pending, pod.version, offered, version, summary, by_quota, 0 if go_on else math.inf)
+        ):
+            closest = max(refusals, key=lambda why: (not why.permanent, closeness(why)), default=None)
+            words = closest and describe(closest, pending.demand, self.cache.settings.catalogue)
+            plainly = f". On the closest node, {words}" if words else ""
+            self._events.record(pod, "FilteringFailed", f"no node fits. {summary}{plainly}", warning=True)
+        if self.cache.settings.preemption and not by_quota and options.is_settled:
+            self.preemptor.consider(alone(pending, frozenset(decision.failed), passed_filters=True))
+        return decision
+
+    def prioritize(self, offer: Offer) -> dict[str, int]:
+        scores = dict.fromkeys(offer.names, 0)
+        pending = read_pending_pod(offer.pod, self.cache.settings)
+        if pending is None or not pending.demand.chips:
+            return scores
+        simulation = self.informers.simulation().as_seen_by(alone(pending, scores.keys()))
+        if ranked := list(Options(simulation, Member(pending, scores.keys())).with_room()):
+            best, spread = ranked[0][0], ranked[-1][0] - ranked[0][0]
+            for rank, node in ranked:
+                scores[node] = (
+                    _TOP_SCORE - round((_TOP_SCORE - 1) * (rank - best) / spread) if spread else _TOP_SCORE
+                )
+        return scores
+
+    async def bind(self, request: BindRequest, set_for_gangs: bool = True) -> None:
+        fields = {"pod": f"{request.namespace}/{request.name}", "node": request.node}
+        clock, permits = asyncio.get_running_loop().time, self.gangs.permits
+        deadline = clock() + (_LONG_BIND_SECONDS if set_for_gangs else BIND_SECONDS)
+        try:
+            pod = self.cache.waiting.get(request.uid)
+            if pod and pod.scheduler == self.cache.settings.scheduler_name and self.gangs.gang_of(pod):
+                await permits.wait(request, (deadline - clock()) / 2)
+            allocation = await self._binder.bind(request, deadline - clock())
+        except BindError as error:
+            log.warning("not bound", extra=fields | {"cause": str(error)})
+            self._events.record(request, "BindingFailed", str(error), warning=True)
+            raise
+        finally:
+            permits.leave(request.uid)
+        if allocation:
+            devices = ", ".join(use.device for use in allocation.uses)
+            log.info("bound", extra=fields | {"devices": devices})
+            self._events.record(request, "BindingSucceed", f"bound to {request.node} with {devices}")
+
+
+def _explain(decision: Decision, options: Options, nodes: Iterable[str]) -> list[Refusal]:
+    """Puts each node's refusal in the decision, and returns the distinct ones."""
+    texts: dict[Refusal, str] = {}
+    for node in sorted(nodes):
+        if why := options.refusal(node):
+            text = texts.get(why) or texts.setdefault(why, why.text)
+            (decision.unresolvable if why.permanent else decision.failed)[node] = text
+    decision.reasons = {shortfall.reason for why in texts for shortfall in why.shortfalls}
+    return list(texts)

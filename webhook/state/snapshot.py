@@ -1,0 +1,224 @@
+"""A cluster at one moment, as the reports need it, and its file format."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from webhook.model.errors import InputError
+from webhook.model.policy import SOFT_NODE, Settings
+from webhook.model.text import printable, shortened
+from webhook.state.cache import ClusterCache
+from webhook.wire import keys
+from webhook.wire.disruption import DisruptionBudget
+from webhook.wire.documents import decode_text, read_documents
+from webhook.wire.hosts import read_requests
+from webhook.wire.limits import TooDeep
+from webhook.wire.lock import read_lock
+from webhook.wire.membership import GANG_KEYS, may_be_member
+from webhook.wire.objects import (
+    ContainerSpec,
+    Metadata,
+    Node,
+    Object,
+    Pod,
+    PodGroup,
+    PriorityClass,
+    ResourceQuota,
+)
+from webhook.wire.requests import containers_of, device_requests
+from webhook.wire.times import read_time, write_time
+
+FORMAT = 1
+
+_KEPT_ANNOTATIONS = (
+    "hami.io/",
+    "huawei.com/",
+    "amd.com/",
+    "npugate.io/",
+    SOFT_NODE,
+    keys.PREDICATE_TIME,
+    keys.SAFE_TO_EVICT,
+    *GANG_KEYS,
+)
+_HOW = "make one with npugate snapshot, or kubectl get nodes,pods -A -o json"
+
+
+class Snapshot(Struct):
+    taken: float
+    nodes: list[Node] = []
+    pods: list[Pod] = []
+    quotas: list[ResourceQuota] = []
+    namespaces: list[Object] = []
+    priority_classes: list[PriorityClass] = []
+    pod_groups: list[PodGroup] = []
+    budgets: list[DisruptionBudget] = []
+    has_budgets: bool = False  # Whether they were read, so that none means none.
+    # By node, in thousandths, what the pods that are left out ask for. None: not known.
+    other_requests: dict[str, dict[str, int]] | None = {}
+    installed: dict[str, str] = {}  # The files of npugate's ConfigMap.
+
+    def cache(self, settings: Settings) -> ClusterCache:
+        cache = ClusterCache(settings)
+        cache.reservations.advance(self.taken)
+        for node in self.nodes:
+            cache.observe_node(node)
+        for group in self.pod_groups:
+            cache.gangs.observe_pod_group((group.namespace, group.name), group.size)
+        for pod in self.pods:
+            cache.observe_pod(pod)
+        for quota in self.quotas:
+            cache.quotas.observe(quota)
+        for name, requests in (self.other_requests or {}).items():
+            cache.requested.add(name, requests.items())
+        if self.other_requests is None:
+            cache.unknown = ["taints and other pods' CPU and memory, which this snapshot lacks"]
+        return cache
+
+    def sum_up(self, pod: Pod, settings: Settings) -> None:
+        """Keeps only the CPU and memory of a pod that no report names."""
+        if pod.spec.node_name and not pod.finished and self.other_requests is not None:
+            sums = self.other_requests.setdefault(pod.spec.node_name, {})
+            for name, amount in read_requests(pod, containers_of(pod), settings.catalogue):
+                if "," not in name:  # Those with a comma spell out the pod's labels.
+                    sums[name] = sums.get(name, 0) + amount
+
+    def lock_holders(self) -> set[tuple[str, str]]:
+        return {(lock.namespace, lock.pod) for node in self.nodes if (lock := read_lock(node))}
+
+    def resolve_priority(self, pod: Pod) -> None:
+        """Gives a new pod the priority of its class, as the API server does."""
+        name = pod.spec.priority_class_name
+        for known in self.priority_classes if pod.spec.priority is None else ():
+            if known.name == name or (not name and known.global_default):
+                pod.spec.priority = known.value
+                pod.spec.preemption_policy = pod.spec.preemption_policy or known.preemption_policy
+
+
+# Each kind's API version, its type, and its place in a Snapshot.
+_KINDS: dict[str, tuple[str, type[Object], str]] = {
+    "Node": ("v1", Node, "nodes"),
+    "Pod": ("v1", Pod, "pods"),
+    "ResourceQuota": ("v1", ResourceQuota, "quotas"),
+    "Namespace": ("v1", Object, "namespaces"),
+    "PriorityClass": ("scheduling.k8s.io/v1", PriorityClass, "priority_classes"),
+    "PodGroup": ("scheduling.x-k8s.io/v1alpha1", PodGroup, "pod_groups"),
+    "PodDisruptionBudget": ("policy/v1", DisruptionBudget, "budgets"),
+}
+
+
+class _Kind(Struct):
+    kind: str = ""
+
+
+class _File(Struct, rename="camel"):
+    items: list[Raw]
+    kind: str = "List"
+    npugate_snapshot: int = 0  # kubectl's lists have none.
+    other_requests: dict[str, dict[str, int]] | None = None
+    installed: dict[str, str] = {}
+    has_budgets: bool = False
+    taken_at: str | None = None
+
+
+def is_device_pod(pod: Pod, settings: Settings) -> bool:
+    if any(keys.is_allocation(key, settings.catalogue) for key in pod.annotations):
+        return True
+    with suppress(InputError):
+        return bool(device_requests(containers_of(pod), settings.catalogue))
+    return True
+
+
+def is_reported_on(pod: Pod, settings: Settings) -> bool:
+    if pod.finished:
+        return pod.phase == "Succeeded" and keys.PLANNED_AT in pod.labels
+    return is_device_pod(pod, settings) or may_be_member(pod.labels, pod.annotations)
+
+
+def read_snapshot(data: bytes, now: float) -> Snapshot:
+    """Reads a snapshot file. kubectl's lists do not say when they were made, so they count as `now`."""
+    try:
+        file = msgspec.json.decode(_as_json(data), type=_File)
+    except RecursionError:
+        raise TooDeep() from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(printable(f"not a snapshot: {shortened(str(error), 120)}; {_HOW}")) from None
+    if file.npugate_snapshot > FORMAT:
+        raise InputError(
+            f"a snapshot in format {file.npugate_snapshot}, newer than this release; upgrade npugate"
+        )
+    snapshot = Snapshot(
+        read_time(file.taken_at) or now, other_requests=file.other_requests if file.npugate_snapshot else {}
+    )
+    snapshot.installed = file.installed
+    for index, raw in enumerate(file.items):
+        try:
+            kind = msgspec.json.decode(raw, type=_Kind).kind or file.kind.removesuffix("List")
+            if kind in _KINDS:
+                getattr(snapshot, _KINDS[kind][2]).append(msgspec.json.decode(raw, type=_KINDS[kind][1]))
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InputError(
+                printable(f"items[{index}] cannot be read: {shortened(str(error), 120)}; {_HOW}")
+            ) from None
+    snapshot.has_budgets = file.has_budgets or bool(snapshot.budgets)
+    if snapshot.pods and not snapshot.nodes:
+        raise InputError(f"has pods but no nodes; {_HOW}")
+    return snapshot
+
+
+def _as_json(data: bytes) -> bytes:
+    text = decode_text(data).lstrip()
+    if text.startswith(("{", "[")):
+        return text.encode()
+    documents = [document.value for document in read_documents(data)]
+    if not documents:
+        raise InputError(f"is empty; {_HOW}")
+    return msgspec.json.encode(documents[0] if len(documents) == 1 else {"items": documents})
+
+
+def write_snapshot(snapshot: Snapshot, vendors_keys: Collection[str] = ()) -> bytes:
+    """The file, with only what the reports read: no environment, command line or other annotation."""
+    kept = (*_KEPT_ANNOTATIONS, *vendors_keys)
+    selected = {key for budget in snapshot.budgets for key in budget.label_keys}
+    items = [
+        {"apiVersion": version, "kind": kind, **msgspec.to_builtins(_without_secrets(item, kept, selected))}
+        for kind, (version, _, field) in _KINDS.items()
+        for item in getattr(snapshot, field)
+    ]
+    file: dict[str, object] = {"apiVersion": "v1", "kind": "List"}
+    file |= {"npugateSnapshot": FORMAT, "takenAt": write_time(snapshot.taken)}
+    if snapshot.other_requests is not None:
+        file |= {"otherRequests": snapshot.other_requests, "installed": snapshot.installed}
+    if snapshot.has_budgets:
+        file["hasBudgets"] = True
+    return msgspec.json.format(msgspec.json.encode(file | {"items": items}), indent=1) + b"\n"
+
+
+def _without_secrets(item: Object, kept: tuple[str, ...], selected: set[str]) -> Object:
+    """The object with only the labels and annotations that a report or a disruption budget reads."""
+    labels = (
+        item.labels
+        if isinstance(item, Node)
+        else _starting_with(item.labels, ("hami.io/", "npugate.io/", *GANG_KEYS))
+        | {key: value for key, value in item.labels.items() if key in selected}
+    )
+    annotations = _starting_with(item.annotations, kept)
+    metadata: Metadata = replace(item.meta, labels=dict(labels) or None, annotations=annotations or None)
+    if not isinstance(item, Pod):
+        return replace(item, metadata=metadata)
+    init, apps = (
+        _without_env(containers) for containers in (item.spec.init_containers, item.spec.containers)
+    )
+    spec = replace(item.spec, init_containers=init, containers=apps)
+    return replace(item, metadata=metadata, spec=spec)
+
+
+def _without_env(containers: list[ContainerSpec] | None) -> list[ContainerSpec] | None:
+    return [replace(container, env=None) for container in containers] if containers else None
+
+
+def _starting_with(values: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key.startswith(prefixes)}
