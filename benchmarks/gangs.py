@@ -28,7 +28,7 @@ def run(rig: Rig, hosts: list[Host]) -> None:
     dies = [host for host in hosts if host.chip == DIES]
     homes = {host.name: str(place // rig.sizes.super_pod) for place, host in enumerate(dies)}
     rig.each(lambda name: _label(rig, name, homes[name]), homes)
-    # Room is kept at once, so that its upkeep is part of what the waiting gangs cost.
+    # Room is reserved at once, so that its upkeep is part of what the waiting gangs cost.
     with servers.extender(rig, "npugate", flags=["--reserve-after=1s"]) as server:
         _compare_filters(rig, server, hosts)
     with (

@@ -1,4 +1,4 @@
-"""A simulated week of mixed jobs, with and without kept room. It times nothing and needs no cluster."""
+"""A simulated week of mixed jobs, with and without reservations. It times nothing and needs no cluster."""
 
 import statistics
 
@@ -38,7 +38,7 @@ def run(rig: Rig) -> None:
             f"at worst {means[f'{kind}.max']:.1f}"
             for kind in ("large", "small")
         )
-        title = f"Dies in use, with kept room: {label}"
+        title = f"Dies in use, with reservations: {label}"
         rig.results.add(f"kept-room.{after}.{keep}", title, means["in use"], detail, "%")
 
 

@@ -14,7 +14,7 @@ def draw(rows: list[dict]) -> str:
     bottom = _TOP + _ROW * len(rows)
     # Both kinds of job share one scale.
     step = math.ceil(max(row["means"][f"{kind}.p95"] for row in rows for kind in ("large", "small")) / 4) or 1
-    marks = [text(20, 32, "Room is kept", "start", bold=True)]
+    marks = [text(20, 32, "Room is reserved", "start", bold=True)]
     for place, row in enumerate(rows):
         label = row["label"] + (" (default)" if row["default"] else "")
         marks.append(text(20, _middle(place) + 4, label, "start", bold=row["default"]))
@@ -29,7 +29,7 @@ def draw(rows: list[dict]) -> str:
             line(x, bottom + 42, x + 16, bottom + 42, colour, 14),
             text(x + 22, bottom + 46, label, "start"),
         ]
-    return picture("Utilisation and waits, with and without kept room", _WIDTH, bottom + 64, marks)
+    return picture("Utilisation and waits, with and without reservations", _WIDTH, bottom + 64, marks)
 
 
 def _panel(

@@ -94,7 +94,7 @@ class Replay:
         self._waiting[number] = self._cache.waiting[f"{name}-0"]
 
     def _group_of(self, pod: PendingPod) -> Group:
-        cache, nodes = self._cache, self._cache.nodes_for(pod.host)
+        cache, nodes = self._cache, self._cache.nodes_for(pod)
         if pod.gang is None:
             return alone(pod, nodes)
         return group_for(cache.gangs.get(pod.gang.key), pod, cache, lambda _: nodes)

@@ -89,6 +89,9 @@ def read_file(path: str, limit: int) -> bytes:
                 data += piece
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
+    except MemoryError:
+        data.clear()
+        raise InputError("is larger than this process's memory; check the path, or split the file") from None
     if len(data) > limit:
         raise InputError(f"is larger than {limit // 2**20} MiB; check the path, or split the file")
     return bytes(data)

@@ -112,4 +112,4 @@ def _add_forecasts(results: list[Result], snapshot: "Snapshot", settings: Settin
             snapshot.resolve_priority(batch.pod)
         if result.verdict.allowed:
             outcome = forecast(simulation, result.verdict, result.namespace, snapshot.taken, IN_A_COMMAND)
-            result.forecast = str(outcome) if outcome else None
+            result.forecast = ". ".join(filter(None, (str(outcome), outcome.warning))) if outcome else None

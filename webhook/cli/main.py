@@ -46,6 +46,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"npugate: {printable(str(error))}", file=sys.stderr)
         return _UNREADABLE
+    except MemoryError:
+        print("npugate: out of memory; check that the input is the file that you meant", file=sys.stderr)
+        return _UNREADABLE
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from webhook.cli.source import add_source_flags, read_cluster
 from webhook.model.errors import InputError
 from webhook.model.policy import Policy, Trusted
-from webhook.state.snapshot import Snapshot, is_device_pod, is_reported_on, write_snapshot
+from webhook.state.snapshot import Snapshot, write_snapshot
 from webhook.wire import keys
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
@@ -22,17 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     snapshot, settings, _ = read_cluster(arguments)
-    holders = snapshot.lock_holders()
-    pods, snapshot.pods = snapshot.pods, []
-    for pod in pods:
-        if (
-            is_device_pod(pod, settings)
-            or is_reported_on(pod, settings)
-            or (pod.namespace, pod.name) in holders
-        ):
-            snapshot.pods.append(pod)
-        else:
-            snapshot.sum_up(pod, settings)
+    pods, jobs, snapshot.pods, snapshot.jobs = snapshot.pods, snapshot.jobs, [], []
+    snapshot.keep_pods(pods, settings)
+    snapshot.keep_jobs(jobs)
     if arguments.namespace:
         _hide_others(snapshot, arguments.namespace, settings.policy)
     sys.stdout.buffer.write(write_snapshot(snapshot, keys.pod_annotations(settings.catalogue)))
@@ -44,7 +36,7 @@ def _hide_others(snapshot: Snapshot, namespace: str, policy: Policy) -> None:
     gangs: dict[str, str] = {}
     for number, pod in enumerate(snapshot.pods):
         if pod.namespace != namespace:
-            pod.spec.affinity = None
+            pod.spec.affinity = pod.spec.volumes = None
             _hide_gang(pod, gangs)
             aliases[f"{pod.namespace},{pod.name}"] = f"hidden,pod-{number}"
             pod.metadata = replace(
@@ -60,6 +52,11 @@ def _hide_others(snapshot: Snapshot, namespace: str, policy: Policy) -> None:
         snapshot.installed["policy.yaml"] = _policy_for(namespace, policy)
     snapshot.pod_groups = [group for group in snapshot.pod_groups if group.namespace == namespace]
     snapshot.quotas = [quota for quota in snapshot.quotas if quota.namespace == namespace]
+    snapshot.budgets = [budget for budget in snapshot.budgets if budget.namespace == namespace]
+    snapshot.jobs = [job for job in snapshot.jobs if job.namespace == namespace]
+    snapshot.claims = [claim for claim in snapshot.claims if claim.namespace == namespace]
+    own = {claim.spec.volume_name for claim in snapshot.claims if claim.spec}
+    snapshot.volumes = [volume for volume in snapshot.volumes if volume.name in own or volume.is_available]
     snapshot.namespaces = [found for found in snapshot.namespaces if found.name == namespace]
 
 

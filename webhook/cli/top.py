@@ -10,7 +10,7 @@ from webhook.model.text import counted, printable, quoted
 from webhook.report.gangs import GangView, ReservationView, gang_views, reservation_views
 from webhook.report.view import ChipView, ContainerView, DeviceView, NodeView, container_views, node_view
 
-LEGEND = "# full   1-9 tenths booked   . free   x unhealthy   ! unhealthy and in use   [..] module"
+LEGEND = "# full   1-9 tenths allocated   . free   x unhealthy   ! unhealthy and in use   [..] module"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

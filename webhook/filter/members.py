@@ -9,6 +9,7 @@ from webhook.model.allocation import Allocation
 from webhook.model.demand import PendingPod
 from webhook.model.gang import Gang
 from webhook.model.group import Group, Member
+from webhook.model.host import Claim
 from webhook.model.text import printable
 from webhook.state.cache import ClusterCache
 from webhook.wire.objects import NOTHING
@@ -26,16 +27,21 @@ def group_for(
 ) -> Group | str:
     """The group that a waiting member is placed in, or why there is none yet.
 
-    Those `under_way` have their nodes already. Members that do not exist yet are taken to have `template`.
+    Those `under_way` have their nodes already. Members that do not exist yet are like `template`.
     """
     if not gang.size:
         return printable(f"gang {gang.name} waits for its PodGroup")
     waiting = [each for each in gang.waiting if each.uid not in under_way]
     missing = gang.missing - (len(gang.waiting) - len(waiting))
     absent = absent_members(gang, template, missing - len(waiting)) if template else []
-    if len(waiting) + len(absent) < missing:
+    lacking = missing - len(waiting)
+    no_quota = cache.quotas.lack(absent or waiting[-1:] * lacking)
+    if len(absent) < lacking or no_quota:
+        count = f"gang {gang.name} has {gang.size - lacking} of its {gang.size} members"
         return printable(
-            f"gang {gang.name} has {gang.size - missing + len(waiting)} of its {gang.size} members"
+            f"{count}, and the namespace's quota on {no_quota.key} has no room for the rest"
+            if no_quota
+            else count
         )
     together = (waiting + absent)[:missing] if missing > 0 else []
     if together and pod and pod.uid not in {each.uid for each in together}:
@@ -48,7 +54,7 @@ def group_for(
     members, absent_uids = [], {each.uid for each in absent}
     for pending in together:
         is_absent = pending.uid in absent_uids
-        offered = cache.nodes_for(pending.host) if is_absent else offers(pending)
+        offered = cache.nodes_for(pending) if is_absent else offers(pending)
         if offered is None:
             return printable(f"kube-scheduler has found no node for {pending.name}, of gang {gang.name}")
         members.append(Member(pending, offered, block=blocks.get(pending.uid), absent=is_absent))
@@ -60,7 +66,7 @@ def group_for(
 def whole_gang(gang: Gang, waiting: list[PendingPod], cache: ClusterCache) -> Group:
     """The group of these pods, as if they were all that the gang lacked and any node were offered."""
     gang = replace(gang, waiting=waiting, size=len(gang.bound) + len(waiting), excused=0)
-    group = group_for(gang, None, cache, lambda member: cache.nodes_for(member.host))
+    group = group_for(gang, None, cache, cache.nodes_for)
     assert isinstance(group, Group)
     return group
 
@@ -69,15 +75,24 @@ def absent_members(gang: Gang, template: PendingPod, count: int) -> list[Pending
     """Pods that stand for members not made yet. They take the vacant ranks, or else rank last."""
     assert template.gang
     vacant = _vacant_ranks(gang, [*gang.bound, *gang.waiting])
+    ranks = [*vacant, *[None] * count][:count]
     return [
         replace(
             template,
             uid=f"{gang.key}/{template.uid}/absent-{number}",
             name=f"~{number}",
-            gang=replace(template.gang, rank=vacant[number] if number < len(vacant) else None),
+            gang=replace(template.gang, rank=rank),
+            claims=tuple(_claim_of(rank, claim, template.name) for claim in template.claims),
         )
-        for number in range(count)
+        for number, rank in enumerate(ranks)
     ]
+
+
+def _claim_of(rank: int | None, claim: Claim, pod_name: str) -> Claim:
+    """Another member's claim in place of this pod's, where each has its own, named after it."""
+    if claim.name.endswith(f"-{pod_name}"):
+        return Claim(f"{claim.name.rpartition('-')[0]}-{rank}", True, claim.storage_class)
+    return replace(claim, name="") if claim.name.startswith(f"{pod_name}-") and claim.may_come else claim
 
 
 def _vacant_ranks(gang: Gang, pods: Sequence[PendingPod | Allocation]) -> list[int]:

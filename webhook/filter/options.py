@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence, Set
 
+from msgspec.structs import replace
+
 from webhook.filter.fit import fit
 from webhook.filter.quota import QuotaLeft
 from webhook.filter.simulation import Simulation
@@ -10,6 +12,7 @@ from webhook.model.group import Member
 from webhook.model.host import ONE, SOLE
 from webhook.model.node import NodeInfo
 from webhook.model.reasons import Reason, Refusal, Shortfall
+from webhook.wire.reservations import reserved_until
 
 
 class Options:
@@ -54,9 +57,24 @@ class Options:
         return placement.allocation(self.pod)
 
     def refusal(self, node: str) -> Refusal | None:
+        why: Refusal | None
         if node not in self._ranking.ranks:
-            return self._ranking.refusal(node, self.simulation.state, self.simulation.search_budget)
-        return self.over_quota or self._refusal_beside_devices(node)
+            why = self._ranking.refusal(node, self.simulation.state, self.simulation.search_budget)
+        elif self.over_quota or (why := self._refusal_beside_devices(node)) is None:
+            return self.over_quota
+        is_reserved = node in self.simulation.cache.reservations.idle_on
+        return self._with_reservations(node, why) if is_reserved and not why.permanent else why
+
+    def _with_reservations(self, node: str, why: Refusal) -> Refusal:
+        """The refusal, saying until when room on the node is reserved, and whether that is its only cause."""
+        state, reserved = self.simulation.state(node), self.simulation.reserved(node)
+        if state is None or not reserved or why.shortfalls[0].reason in (Reason.QUOTA, Reason.UNDECIDED):
+            return why
+        rooms = [each.allocation for each in reserved]
+        other = self._ranking.refusal_without(state, rooms, self.simulation.search_budget)
+        other = other or self.host_refusal(state.info, rooms)
+        until = reserved_until(reserved)
+        return replace(other or why, reserved_until=until, is_only_reserved=other is None)
 
     def ever_fits(self, info: NodeInfo) -> bool:
         """Whether its devices could take the pod if they were idle and well."""

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.filter.options import Options
+from webhook.filter.quota import exceeds_share
 from webhook.filter.simulation import Simulation
 from webhook.filter.super_pods import Domain, SuperPods
 from webhook.model.allocation import Allocation
@@ -45,6 +46,11 @@ def place_group(simulation: Simulation, group: Group, maker: RoomMaker | None = 
             simulation.roll_back(start)
             return []
     candidates = {candidate.allocation.uid: candidate for candidate in placer.candidates}
+    absent = [candidates[member.pod.uid].allocation for member in group.members if member.absent]
+    is_renewal = group.completes and simulation.cache.missing.of(group.gang)
+    if absent and not is_renewal and exceeds_share(simulation, absent):
+        simulation.roll_back(start)
+        return []
     return [candidates[member.pod.uid] for member in group.members]
 
 

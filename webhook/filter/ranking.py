@@ -9,8 +9,9 @@ from msgspec.structs import astuple
 
 from webhook.filter.assign import UNDECIDED, SearchBudget
 from webhook.filter.fit import could_ever_fit, fit, refusal
+from webhook.model.allocation import Allocation
 from webhook.model.demand import Demand
-from webhook.model.node import NodeInfo, NodeState
+from webhook.model.node import NodeInfo, NodeState, without
 from webhook.model.reasons import Reason, Refusal, Shortfall
 from webhook.state.cache import ClusterCache
 
@@ -34,6 +35,7 @@ class Ranking:
         self._order: list[tuple[float, str]] = []
         self._refusals: dict[str, Refusal] = {}
         self._shared: dict[Refusal, Refusal] = {}
+        self._unreserved: dict[str, tuple[NodeState, Refusal | None]] = {}
         self._ever_fits: dict[object, bool] = {}
 
     def fork(self) -> "Ranking":
@@ -80,6 +82,20 @@ class Ranking:
             self._shared.clear()
         why = self._refusals[state.info.name] = self._shared.setdefault(why, why)
         return why
+
+    def refusal_without(
+        self, state: NodeState, reserved: list[Allocation], search_budget: SearchBudget
+    ) -> Refusal | None:
+        """Why a node's devices would be refused even without the room that is reserved on it, if at all."""
+        known = self._unreserved.get(state.info.name)
+        if known is None or known[0] is not state:
+            if len(self._unreserved) >= _MOST_SHARED_ANSWERS:
+                self._unreserved.clear()
+            rest = without(state, reserved)
+            is_refused = fit(rest, self._demand, search_budget) is None
+            why = refusal(rest, self._demand, False, search_budget) if is_refused else None
+            known = self._unreserved[state.info.name] = state, why
+        return known[1]
 
     def ever_fits(self, info: NodeInfo, search_budget: SearchBudget) -> bool:
         if any(wanted.devices for wanted in self._demand.chips):

@@ -11,6 +11,7 @@ from webhook.model.demand import Demand
 from webhook.model.group import Group
 from webhook.model.node import NodeInfo, NodeState, node_state
 from webhook.model.quota import Account, Limit, accounts_of
+from webhook.model.reservation import Reservation
 from webhook.state.cache import ClusterCache
 from webhook.state.totals import Totals
 
@@ -59,7 +60,7 @@ class Simulation:
 
     def _take_missing(self, group: Group) -> None:
         """Gives the group the room of its gang's missing members. Each member prefers that of its rank."""
-        rooms = [each.allocation for each in self.cache.reservations.missing(group.gang)]
+        rooms = [each.allocation for each in self.cache.missing.of(group.gang)]
         for room in rooms:
             self.remove(room)
         for member in group.members:
@@ -104,6 +105,15 @@ class Simulation:
         if node.state is None and node.info:
             node.state = node_state(node.info, node.allocations.values())
         return node.state
+
+    def reserved(self, node: str | None = None) -> list[Reservation]:
+        """The reservations that keep room idle in this simulation, on one node or on all."""
+        idle = self.cache.reservations.idle
+        found = filter(None, map(idle.get, self._node(node).allocations)) if node else idle.values()
+        return [each for each in found if self._counts(each.allocation)]
+
+    def _counts(self, allocation: Allocation) -> bool:
+        return self._node(allocation.node).allocations.get(allocation.uid) is allocation
 
     def charged(self, namespace: str, limit: Limit) -> int:
         sums = self.cache.charged.of(namespace), self._charged.of(namespace)

@@ -1,19 +1,20 @@
 """Reads a snapshot from a cluster, with the user's own credentials."""
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import TypeVar
 
 from webhook.kube.api import Api, ApiError, connect, resource_path
-from webhook.kube.informers import POD_GROUPS
+from webhook.kube.informers import POD_GROUPS, VOLUME_KINDS
 from webhook.kube.installed import read_installed
 from webhook.kube.watch import pages
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
-from webhook.state.snapshot import Snapshot, is_reported_on
+from webhook.state.snapshot import Snapshot
 from webhook.wire import keys
 from webhook.wire.disruption import DisruptionBudget
+from webhook.wire.jobs import Job
 from webhook.wire.objects import Node, Object, Pod, PodGroup, PriorityClass, ResourceQuota
 
 T = TypeVar("T", bound=Object)
@@ -53,42 +54,37 @@ async def collect(
 async def take_snapshot(
     api: Api, settings: Settings, progress: Progress = lambda *_: None, also_pod: str | None = None
 ) -> Snapshot:
-    async def read(
-        plural: str, kind: type[T], keep: Callable[[T], object] = bool, group: str = "api/v1"
-    ) -> list[T]:
-        kept: list[T] = []
-        seen = 0
-        progress(plural, seen)
+    async def each_page(plural: str, kind: type[T], group: str = "api/v1") -> AsyncIterator[list[T]]:
+        progress(plural, seen := 0)
         async for page in pages(api, resource_path(plural, group=group), kind):
-            kept += filter(keep, page.items or ())
-            seen += len(page.items or ())
-            progress(plural, seen)
-        return kept
+            yield page.items or []
+            progress(plural, seen := seen + len(page.items or ()))
+
+    async def read(plural: str, kind: type[T], group: str = "api/v1") -> list[T]:
+        return [item async for items in each_page(plural, kind, group) for item in items]
 
     snapshot = Snapshot(time.time(), await read("nodes", Node))
-    holders = snapshot.lock_holders()
-
-    def keep(pod: Pod) -> bool:
-        named = pod.name == also_pod or (pod.namespace, pod.name) in holders
-        if named or is_reported_on(pod, settings):
-            return True
-        snapshot.sum_up(pod, settings)
-        return False
-
-    snapshot.pods = await read("pods", Pod, keep)
-    snapshot.quotas = await read("resourcequotas", ResourceQuota)
-    # These only refine an answer, so they need no permission of their own.
+    # Whatever is read under `suppress` only refines an answer, so it needs no permission of its own.
     with suppress(ApiError):
-        snapshot.namespaces = await read(
-            "namespaces", Object, lambda namespace: keys.OPT_OUT in namespace.labels
-        )
-    with suppress(ApiError):
-        snapshot.pod_groups = await read("podgroups", PodGroup, group=POD_GROUPS)
-    with suppress(ApiError):
-        snapshot.priority_classes = await read(
-            "priorityclasses", PriorityClass, group="apis/scheduling.k8s.io/v1"
-        )
-    with suppress(ApiError):
-        snapshot.budgets = await read("poddisruptionbudgets", DisruptionBudget, group="apis/policy/v1")
+        snapshot.budgets = await read("poddisruptionbudgets", DisruptionBudget, "apis/policy/v1")
         snapshot.has_budgets = True
+    async for pods in each_page("pods", Pod):
+        snapshot.keep_pods(pods, settings, also_pod)
+    snapshot.quotas = await read("resourcequotas", ResourceQuota)
+    with suppress(ApiError):
+        snapshot.namespaces = [
+            each for each in await read("namespaces", Object) if keys.OPT_OUT in each.labels
+        ]
+    with suppress(ApiError):
+        snapshot.pod_groups = await read("podgroups", PodGroup, POD_GROUPS)
+    with suppress(ApiError):
+        snapshot.priority_classes = await read("priorityclasses", PriorityClass, "apis/scheduling.k8s.io/v1")
+    with suppress(ApiError):
+        snapshot.keep_jobs(await read("jobs", Job, "apis/batch/v1"))
+        snapshot.has_jobs = True
+    with suppress(ApiError):
+        snapshot.claims, snapshot.volumes, snapshot.storage_classes = [
+            await read(*kind) for kind in VOLUME_KINDS
+        ]
+        snapshot.has_volumes = True
     return snapshot

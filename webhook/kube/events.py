@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from webhook.kube.api import Api, ApiError, resource_path
 from webhook.kube.informers import Clock
+from webhook.kube.isolation import isolated
 from webhook.model.text import shortened
 from webhook.wire.times import write_time
 
@@ -58,9 +59,13 @@ class Events:
     async def run(self) -> None:
         while True:
             event = await self._backlog.get()
-            try:
-                await self._api.request(
-                    "POST", resource_path("events", event["involvedObject"]["namespace"]), event
-                )
-            except ApiError as error:
-                log.debug("event not written", extra={"reason": event["reason"], "cause": str(error)})
+            with isolated("writing an event"):
+                await self._write(event)
+
+    async def _write(self, event: dict[str, Any]) -> None:
+        try:
+            await self._api.request(
+                "POST", resource_path("events", event["involvedObject"]["namespace"]), event
+            )
+        except ApiError as error:
+            log.debug("event not written", extra={"reason": event["reason"], "cause": str(error)})

@@ -5,20 +5,27 @@ import gc
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from webhook.filter.assign import SearchBudget
 from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
 from webhook.kube.api import Api, Query, resource_path
-from webhook.kube.watch import Sink, Watch, pages
+from webhook.kube.watch import Sink, Watch, pages, sink_of
 from webhook.model.policy import Settings
 from webhook.state.cache import ClusterCache
 from webhook.wire import keys
-from webhook.wire.objects import Node, Pod, PodGroup, ResourceQuota
+from webhook.wire.objects import Node, Pod, PodGroup, ResourceQuota, VolumeClaim
+from webhook.wire.volumes import PersistentVolume, StorageClass
 
 Clock = Callable[[], float]  # Unix seconds.
 
 POD_GROUPS = "apis/scheduling.x-k8s.io/v1alpha1"
+VOLUME_KINDS: tuple[tuple[str, type[Any], str], ...] = (
+    ("persistentvolumeclaims", VolumeClaim, "api/v1"),
+    ("persistentvolumes", PersistentVolume, "api/v1"),
+    ("storageclasses", StorageClass, "apis/storage.k8s.io/v1"),
+)
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 SUCCEEDED_MEMBERS = {"fieldSelector": "status.phase=Succeeded", "labelSelector": keys.PLANNED_AT}
 
@@ -34,7 +41,7 @@ log = logging.getLogger(__name__)
 class Informers:
     """The watches that fill one cache. Another catalogue needs new ones, to read every object again."""
 
-    def __init__(self, api: Api, settings: Settings, clock: Clock) -> None:
+    def __init__(self, api: Api, settings: Settings, clock: Clock, with_volumes: bool = False) -> None:
         self.api = api
         self.now = clock
         self.cache = cache = ClusterCache(settings)
@@ -51,7 +58,7 @@ class Informers:
             lambda key: cache.quotas.forget(*key),
             lambda _: cache.quotas.names(),
         )
-        self._pods = Watch(api, "pods", pods, self._wake_waiters, query={"fieldSelector": UNFINISHED})
+        self._pods = Watch(api, "pods", pods, self._progressed, query={"fieldSelector": UNFINISHED})
         gangs = cache.gangs
         pod_groups = Sink(
             PodGroup,
@@ -60,23 +67,30 @@ class Informers:
             lambda name: gangs.observe_pod_group(name, None),
             lambda _: gangs.pod_groups,
         )
-        self._pod_groups = Watch(api, "podgroups", pod_groups, self._wake_waiters, POD_GROUPS, optional=True)
+        self._pod_groups = Watch(api, "podgroups", pod_groups, self._progressed, POD_GROUPS, optional=True)
         self.watches = (
-            Watch(api, "nodes", nodes, self._wake_waiters),
+            Watch(api, "nodes", nodes, self._progressed),
             self._pods,
-            Watch(api, "resourcequotas", quotas, self._wake_waiters),
+            Watch(api, "resourcequotas", quotas, self._progressed),
             self._pod_groups,
         )
         # The watch of pods cannot tell a member that has done its work from one that was lost.
         successes = Sink(
             Pod, lambda pod: pod.uid, cache.observe_success, gangs.forget_success, lambda _: gangs.successes
         )
-        self._successes = Watch(api, "pods", successes, self._wake_waiters, query=SUCCEEDED_MEMBERS)
+        self._successes = Watch(api, "pods", successes, self._progressed, query=SUCCEEDED_MEMBERS)
+        self._volume_watches = [
+            (store, Watch(api, plural, sink_of(kind, store), self._progressed, group, optional=True))
+            for store, (plural, kind, group) in zip(cache.volumes.stores, VOLUME_KINDS, strict=True)
+            if with_volumes
+        ]
+        self._all: list[Watch[Any]] = [*self.watches, self._successes]
+        self._all += [watch for _, watch in self._volume_watches]
 
     @property
     def unsynced(self) -> str | None:
         """Why the cache cannot be used yet."""
-        for watch in (*self.watches, self._successes):
+        for watch in self._all:
             if not watch.synced:
                 return f"still reading the cluster's {watch.plural}" + (
                     f": {watch.problem}" if watch.problem else ""
@@ -108,7 +122,7 @@ class Informers:
         gc.collect()
         gc.set_threshold(_OBJECTS_A_COLLECTION)
         async with asyncio.TaskGroup() as tasks:
-            for watch in (*self.watches, self._successes):
+            for watch in self._all:
                 tasks.create_task(watch.run())
             await self.until(lambda: self.unsynced is None)
             # The collector would walk the whole cache, in the middle of a request, to free nothing.
@@ -150,7 +164,7 @@ class Informers:
             for uid, allocation in list(cache.allocations(node).items()):
                 if allocation.bound and uid not in present and cache.pod_versions.get(uid, 0) <= at:
                     cache.forget_pod(uid)
-        self._wake_waiters()
+        self._progressed()
 
     async def _reread(self, path: str, selector: str, version: int) -> tuple[set[str], int] | None:
         query: Query = {
@@ -176,7 +190,9 @@ class Informers:
     def _pods_up_to(self, version: int) -> list[str]:
         return [uid for uid, seen in self.cache.pod_versions.items() if seen <= version]
 
-    def _wake_waiters(self) -> None:
+    def _progressed(self) -> None:
+        for store, watch in self._volume_watches:
+            store.is_known = watch.served
         for waiter, condition in self._waiters.items():
             if not waiter.done() and condition():
                 waiter.set_result(None)

@@ -5,13 +5,16 @@ import logging
 import random
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import aclosing
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from webhook.kube.api import Api, ApiError, Query, resource_path
+from webhook.kube.isolation import isolated
 from webhook.model.errors import InputError
+from webhook.state.store import Store
 from webhook.wire.limits import TooDeep, decode_json, without_deep_values
 from webhook.wire.objects import Object, version_number
 
@@ -42,6 +45,11 @@ class Page(Struct, Generic[T]):
         return version_number(self.metadata.resource_version)
 
 
+class _RawPage(Struct):
+    metadata: _ListMetadata
+    items: list[Raw] | None = None
+
+
 class _Event(Struct):
     type: str
     object: Raw
@@ -53,8 +61,9 @@ class _Status(Struct):
 
 
 _EVENTS = msgspec.json.Decoder(_Event)
+_RAW_PAGES = msgspec.json.Decoder(_RawPage)
 _STATUSES = msgspec.json.Decoder(_Status)
-_BOOKMARKS = msgspec.json.Decoder(Object)
+_METADATA = msgspec.json.Decoder(Object)
 
 
 async def pages(api: Api, path: str, kind: type[T], query: Query | None = None) -> AsyncIterator[Page[T]]:
@@ -66,7 +75,14 @@ async def pages(api: Api, path: str, kind: type[T], query: Query | None = None) 
         body = await api.request(
             "GET", path, query={**(query or {}), **paging, **place}, timeout=_LIST_SECONDS
         )
-        page: Page[T] = decode(body, decoder)
+        try:
+            page: Page[T] = decode(body, decoder)
+        except ApiError:
+            # A custom resource with no schema can hold anything, and must not hide the others.
+            raw = decode(body, _RAW_PAGES)
+            page = Page(
+                raw.metadata, list(filter(None, (_decode_item(each, kind) for each in raw.items or ())))
+            )
         return page
 
     page = await read({})
@@ -100,6 +116,19 @@ def decode(body: bytes | Raw, decoder: "msgspec.json.Decoder[D]") -> D:
         raise ApiError(0, str(error)) from None
 
 
+def _decode_item(raw: Raw, kind: type[T]) -> T | None:
+    """The object, or None with a line in the log if its fields are not of the types that its kind has."""
+    with isolated(f"reading a {kind.__name__}"):
+        item: T = decode(raw, _decoder_of(kind))
+        return item
+    return None
+
+
+@cache
+def _decoder_of(kind: type[T]) -> "msgspec.json.Decoder[T]":
+    return msgspec.json.Decoder(kind)
+
+
 class Sink(Struct, Generic[T]):
     """Where the objects of a watch go."""
 
@@ -108,6 +137,12 @@ class Sink(Struct, Generic[T]):
     observe: Callable[[T], None]
     forget: Callable[[Any], None]  # By identity.
     known: Callable[[int], Iterable[Any]]  # Those that are gone if a list at this version lacks them.
+
+
+def sink_of(kind: type[T], store: Store[T]) -> Sink[T]:
+    return Sink(
+        kind, lambda item: (item.namespace, item.name), store.observe, store.forget, lambda _: store.items
+    )
 
 
 class Watch(Generic[T]):
@@ -131,7 +166,6 @@ class Watch(Generic[T]):
         self._api = api
         self._path = resource_path(plural, group=group)
         self._sink = sink
-        self._decoder = msgspec.json.Decoder(sink.kind)
         self._progressed = progressed
         self._query = dict(query or {})
         self._heard = _steady_time()
@@ -185,7 +219,8 @@ class Watch(Generic[T]):
         seen = set()
         async for page in pages(self._api, self._path, self._sink.kind, self._query):
             for item in page.items or ():
-                self._sink.observe(item)
+                with isolated(f"taking in {self.plural}", item.name):
+                    self._sink.observe(item)
                 seen.add(self._sink.identity(item))
                 if len(seen) % _OBJECTS_BETWEEN_PAUSES == 0:
                     await asyncio.sleep(0)
@@ -216,13 +251,15 @@ class Watch(Generic[T]):
             status = decode(event.object, _STATUSES)
             raise ApiError(status.code, status.message)
         if event.type == "BOOKMARK":
-            self.version = decode(event.object, _BOOKMARKS).version
+            self.version = decode(event.object, _METADATA).version
             return
-        item = decode(event.object, self._decoder)
-        if event.type == "DELETED":
-            self._sink.forget(self._sink.identity(item))
-        else:
-            self._sink.observe(item)
+        readable = _decode_item(event.object, self._sink.kind)
+        item: Any = readable or decode(event.object, _METADATA)
+        with isolated(f"taking in {self.plural}", item.name):
+            if readable and event.type != "DELETED":
+                self._sink.observe(item)
+            else:
+                self._sink.forget(self._sink.identity(item))
         self.version = item.version
 
     def _hear(self) -> None:

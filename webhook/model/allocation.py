@@ -56,6 +56,7 @@ class Allocation(Struct, frozen=True, gc=False):
     allocated_at: float = 0.0
     foreign: bool = False  # Another scheduler made it.
     bound_at: float = 0.0  # Known only for a gang's member that npugate bound.
+    has_started: bool = False  # Known only for a gang's member.
 
     @property
     def label(self) -> str:
@@ -110,7 +111,12 @@ def quota_charges(shares: Sequence[DeviceShare], catalogue: Catalogue) -> dict[s
     totals: dict[str, dict[tuple[int, Kind], int]] = {}
     for share in shares:
         chip, container = catalogue.chips[share.chip], (share.position, share.kind)
-        for resource, amount in ((chip.memory_resource, share.memory), (chip.core_resource, share.percent)):
+        amounts = (
+            (chip.count_resource, 1),
+            (chip.memory_resource, share.memory),
+            (chip.core_resource, share.percent),
+        )
+        for resource, amount in amounts:
             if resource and amount:
                 by_container = totals.setdefault(resource, {})
                 by_container[container] = by_container.get(container, 0) + amount

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from webhook.model.catalogue import MIB, Chip
 from webhook.model.container import Ask, peak
-from webhook.model.host import HostNeeds, Scopes
+from webhook.model.host import Claim, HostNeeds, Requests, Scopes
 from webhook.model.membership import Membership
 
 
@@ -70,6 +70,8 @@ class PendingPod(Struct, frozen=True):
     scheduler: str = ""
     gang: Membership | None = None
     scopes: Scopes = ()
+    claims: tuple[Claim, ...] = ()
+    usage: Requests = ()  # Of a gang's member: what the API server's quotas count for it, by their keys.
 
     @property
     def label(self) -> str:

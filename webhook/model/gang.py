@@ -27,17 +27,36 @@ class Gang(Struct, kw_only=True):
         return bool(self.waiting) or any(pod.bound_at for pod in self.bound)
 
     @property
+    def jobs(self) -> dict[str, str]:
+        """The names of the Jobs that its members belong to, by UID."""
+        memberships = [pod.gang for pod in self.bound] + [pod.gang for pod in self.waiting]
+        return {each.controller: each.job for each in memberships if each and each.job}
+
+    @property
     def missing(self) -> int:
         """How many more members must be bound together."""
         return max(self.size - len(self.bound) - self.excused, 0)
 
+    @property
+    def awaited(self) -> Allocation | None:
+        """The member that was bound last, if its workload may make the next only once that one is ready."""
+        last = max(reversed(self.bound), key=lambda pod: pod.bound_at, default=None)
+        return last if last and last.gang and last.gang.ordered_owner and not self.waiting else None
+
+    @property
+    def unstarted(self) -> Allocation | None:
+        """The awaited member, if it has not started."""
+        return self.awaited if self.awaited and not self.awaited.has_started else None
+
     def patience(self, settings: Settings) -> float:
-        """How long the gang may be partial, which is longer where its pods are made one after another."""
-        is_ordered = not self.waiting and any(pod.gang and pod.gang.ordered_owner for pod in self.bound[:1])
-        return max(settings.gang_timeout, settings.reserve_for if is_ordered else 0)
+        """How long the gang may be partial, which is longer while a member that runs is getting ready."""
+        return max(settings.gang_timeout, settings.reserve_for if self.awaited and not self.unstarted else 0)
 
     def partial_since(self) -> float | None:
         """When the gang last got further, or None unless some of it is bound and the rest is not."""
         if not self.bound or self.missing <= (0 if self.waiting else self.succeeded):
             return None
-        return max([pod.bound_at for pod in self.bound] + [pod.created for pod in self.waiting])
+        return max(
+            [max(pod.bound_at, pod.allocated_at) for pod in self.bound]
+            + [pod.created for pod in self.waiting]
+        )

@@ -13,6 +13,7 @@ ONE = 1000
 SOLE = "sole "
 GATES = "scheduling gates"
 VOLUMES = "volumes"
+ANTI_AFFINITY = "pod anti-affinity"
 
 
 class _Value(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -80,6 +81,14 @@ class Toleration(_Value, frozen=True):
         )
 
 
+class Claim(_Value, frozen=True):
+    """A PersistentVolumeClaim that a pod mounts."""
+
+    name: str
+    may_come: bool = False  # Something may yet make it, such as a StatefulSet.
+    storage_class: str = ""  # That it will then have, if known.
+
+
 class HostNeeds(_Value, frozen=True, cache_hash=True):
     """What a pod needs of a node besides devices."""
 
@@ -88,6 +97,8 @@ class HostNeeds(_Value, frozen=True, cache_hash=True):
     affinity: tuple[NodeTerm, ...] | None = None
     tolerations: tuple[Toleration, ...] = ()
     unjudged: tuple[str, ...] = ()  # In words, what else kube-scheduler checks for it.
+    one_to_a_node: bool = False  # All its anti-affinity is to its own kind on a node, which is counted.
+    has_peer_rules: bool = False  # Other affinity or spreading may set it against pods like it.
 
     @property
     def is_gated(self) -> bool:

@@ -13,6 +13,7 @@ class Membership(Struct, frozen=True, gc=False):
     block: int = 0  # The devices of one run of ranks that must lie in one SuperPod.
     pod_group: str = ""
     controller: str = ""  # Its UID.
+    job: str = ""  # The name of its controller, if that is a Job.
     # The resource and name of a workload that may make the later members only once the earlier ones run.
     ordered_owner: tuple[str, str] | None = None
     counted_in: str = ""  # The controller whose own index the rank is, since several may make one gang.

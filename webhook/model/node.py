@@ -7,7 +7,7 @@ from msgspec import Struct
 from webhook.model.allocation import Allocation
 from webhook.model.catalogue import Chip
 from webhook.model.device import Device
-from webhook.model.host import HostNeeds, Taint
+from webhook.model.host import HostNeeds, NodeTerm, Taint
 
 
 class Inventory(Struct, frozen=True, gc=False):
@@ -36,6 +36,15 @@ class NodeInfo(Struct, frozen=True, gc=False):
             and needs.has_affinity_for(self.name, self.labels)
             and not needs.untolerated(self.taints)
         )
+
+    def lists(self, allocation: Allocation) -> bool:
+        """Whether every device of an allocation is still in the node's inventories."""
+        listed = {(name, device.id) for name, each in self.inventories.items() for device in each.devices}
+        return all((use.chip, use.device) in listed for use in allocation.uses)
+
+    def reaches(self, volumes: Iterable[tuple[NodeTerm, ...]]) -> bool:
+        """Whether the node matches one of each volume's terms."""
+        return all(any(term.matches(self.name, self.labels) for term in terms) for terms in volumes)
 
     @property
     def build(self) -> tuple[int, ...]:

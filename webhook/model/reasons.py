@@ -45,11 +45,13 @@ class Refusal(Struct, frozen=True, gc=False, cache_hash=True):
     position: int = 0  # The container that found no room.
     devices: int = 0  # How many of that chip the node has.
     permanent: bool = False  # No pod's ending would help.
+    reserved_until: str = ""  # When the room that is reserved there for other pods comes free.
+    is_only_reserved: bool = False  # The pod would fit but for that.
 
     @property
     def text(self) -> str:
         """The reasons as in `3/8 CardInsufficientMemory, 1/8 CardNotHealth`, which kube-scheduler groups."""
-        return ", ".join(
+        reasons = ", ".join(
             f"{short.devices}/{self.devices} {short.reason}"
             if short.devices
             else f"{short.reason} ({short.detail})"
@@ -57,3 +59,4 @@ class Refusal(Struct, frozen=True, gc=False, cache_hash=True):
             else str(short.reason)
             for short in self.shortfalls
         )
+        return f"{reasons} (room is reserved until {self.reserved_until})" if self.reserved_until else reasons

@@ -33,7 +33,13 @@ class Decision(Struct):
 
 def read_replicas(batches: Sequence[Batch], cache: ClusterCache) -> list[Replicas]:
     pods = [(batch, read_pending_pod(batch.pod, cache.settings)) for batch in batches if batch.count]
-    return [Replicas(batch, pod, batch.count) for batch, pod in pods if pod]
+    return [Replicas(batch, _as_applied(pod, cache), batch.count) for batch, pod in pods if pod]
+
+
+def _as_applied(pod: PendingPod, cache: ClusterCache) -> PendingPod:
+    """The pod, with the claims that a new one lacks taken to be applied with it."""
+    claims = tuple(replace(claim, may_come=True) for claim in pod.claims)
+    return pod if pod.uid in cache.waiting else replace(pod, claims=claims)
 
 
 def decisions_for(
@@ -56,12 +62,17 @@ def decisions_for(
     ]
 
 
+def group_of(pod: PendingPod, cache: ClusterCache) -> Group | str:
+    """The group in which a pod that waits in the cluster is placed, or why there is none yet."""
+    return next(_gang([pod], cache, {}))[0] if pod.gang else alone(pod, cache.nodes_for(pod))
+
+
 def _copy(pod: PendingPod, cache: ClusterCache, serial: Iterator[int]) -> PendingPod:
     return pod if pod.uid in cache.waiting else replace(pod, uid=f"new {next(serial)}")
 
 
 def _lone_pods(replicas: Replicas, cache: ClusterCache, serial: Iterator[int]) -> Iterator[Decision]:
-    nodes = cache.nodes_for(replicas.pod.host)
+    nodes = cache.nodes_for(replicas.pod)
     for _ in range(replicas.count):
         yield Decision(alone(_copy(replicas.pod, cache, serial), nodes), replicas.batch, 1)
 
@@ -77,12 +88,13 @@ def _gangs(
             taken = min(left[place], each.batch.per_gang or most, most)
             left[place] -= taken
             pods += [_copy(each.pod, cache, serial) for _ in range(taken)]
-        yield from _gang(pods, kinds[-1].batch, cache, nodes)
+        yield from (Decision(group, kinds[-1].batch, asked) for group, asked in _gang(pods, cache, nodes))
 
 
 def _gang(
-    pods: list[PendingPod], batch: Batch, cache: ClusterCache, nodes: Mapping[str, str]
-) -> Iterator[Decision]:
+    pods: list[PendingPod], cache: ClusterCache, nodes: Mapping[str, str]
+) -> Iterator[tuple[Group | str, int]]:
+    """The groups in which these members of one gang are placed, each with how many of them it has."""
     first = pods[0]
     assert first.gang
     size = first.gang.size or cache.gangs.pod_groups.get((first.namespace, first.gang.pod_group), len(pods))
@@ -98,7 +110,7 @@ def _gang(
     template = None if exists and not first.gang.ordered_owner else pods[-1]
     asked, under_way = {pod.uid for pod in pods}, dict[str, str]()
     for pod in (pod for pod in pods if pod.uid not in under_way):
-        group = group_for(gang, pod, cache, lambda member: cache.nodes_for(member.host), under_way, template)
+        group = group_for(gang, pod, cache, cache.nodes_for, under_way, template)
         uids = [member.pod.uid for member in group.members] if isinstance(group, Group) else []
-        yield Decision(group, batch, len(asked.intersection(uids)))
+        yield group, len(asked.intersection(uids))
         under_way |= {uid: nodes.get(uid, "") for uid in uids}

@@ -9,6 +9,7 @@ from msgspec import Struct
 from webhook.filter.fit import fit
 from webhook.filter.options import Options
 from webhook.filter.placing import Candidate, Cost, place_group, victims_of
+from webhook.filter.quota import exceeds_share
 from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
 from webhook.model.demand import PendingPod
@@ -138,8 +139,11 @@ class LongWaiters:
         closed = self._open.keys() - (old.nodes if old else ())
         if avoided := self._avoided.get(key, (frozenset(), 0))[0].union(closed):
             group = group.narrowed(self._cache.nodes.keys() - avoided)
-        candidates = place_group(Simulation(self._rankings).as_seen_by(group), group, _Endings(group))
-        return Waiter(group, candidates, 0) if candidates else None
+        simulation = Simulation(self._rankings).as_seen_by(group)
+        candidates = place_group(simulation, group, _Endings(group))
+        if not candidates or exceeds_share(simulation, [each.allocation for each in candidates]):
+            return None
+        return Waiter(group, candidates, 0)
 
 
 def _allocations(waiter: Waiter) -> list[object]:

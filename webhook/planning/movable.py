@@ -1,53 +1,49 @@
 """Which of a cluster's device pods may be moved, and what would replace them."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from webhook.model.allocation import Allocation
 from webhook.model.errors import InputError
 from webhook.model.group import Member
+from webhook.model.text import whole_number
 from webhook.planning.moves import Movable
-from webhook.planning.victims import Budget
+from webhook.planning.victims import Budget, within
 from webhook.state.cache import ClusterCache
 from webhook.state.snapshot import Snapshot
 from webhook.wire import keys
 from webhook.wire.demands import read_pending_pod
+from webhook.wire.jobs import INDEX_FAILURES
 from webhook.wire.objects import Pod
 from webhook.wire.requests import containers_of, device_requests
 
 NO_CONTROLLER = "it has no controller to make it again"
 PROTECTED = "a disruption budget protects it"
+NO_RETRY = "its Job has too few retries left, and would fail"
 OF_DAEMON_SET = "it is a DaemonSet's"
 
 
 class Movers:
     def __init__(self, snapshot: Snapshot, cache: ClusterCache) -> None:
-        self._cache = cache
+        self._cache, self._has_jobs = cache, snapshot.has_jobs
         self._pods = {pod.uid: pod for pod in snapshot.pods if pod.uid in cache.bound}
         self._members: dict[str, Member] = {}
-        self._budgets: dict[str, Budget] = {}
-        in_namespace: dict[str, list[Pod]] = {}
-        for pod in self._pods.values():
-            in_namespace.setdefault(pod.namespace, []).append(pod)
-        for each in snapshot.budgets:
-            covered = [pod.uid for pod in in_namespace.get(each.namespace, ()) if each.covers(pod.labels)]
-            budget = Budget(frozenset(covered), each.allowed)
-            for uid in covered:
-                # The API server never evicts a pod that two budgets cover.
-                self._budgets[uid] = Budget(frozenset([uid]), 0) if uid in self._budgets else budget
+        self._budgets = _disruption_budgets(snapshot, self._pods.values())
+        self._retries = _retry_budgets(snapshot, self._pods.values())
 
     def member(self, uid: str) -> Member:
         if uid not in self._members:
             pod = read_pending_pod(self._pods[uid], self._cache.settings)
             assert pod is not None
-            self._members[uid] = Member(pod, self._cache.nodes_for(pod.host))
+            self._members[uid] = Member(pod, self._cache.nodes_for(pod))
         return self._members[uid]
 
-    def movable(self, priority: int, jobs: bool) -> Movable:
-        uids = {uid for uid, pod in self._cache.bound.items() if not self.pin(pod, priority, jobs)}
-        return Movable(uids, self.member, self._budgets)
+    def movable(self, priority: int, jobs: bool, for_sure: bool) -> Movable:
+        uids = {uid for uid, pod in self._cache.bound.items() if not self.pin(pod, priority, jobs, for_sure)}
+        return Movable(uids, self.member, {uid: self._limits(uid) for uid in uids})
 
-    def pin(self, pod: Allocation, priority: int, jobs: bool) -> str | None:
-        """Why a pod must stay when room is made for one of this priority, or None if it may move."""
+    def pin(self, pod: Allocation, priority: int, jobs: bool, for_sure: bool) -> str | None:
+        """Why a pod must stay when room is made at this priority. `for_sure` moves none on a guess."""
         if why := self.why_not_replaced(pod):
             return why
         if pod.gang:
@@ -56,10 +52,29 @@ class Movers:
             return "it has a higher priority"
         if self._pods[pod.uid].annotations.get(keys.SAFE_TO_EVICT) == "false":
             return "it is marked as not safe to evict"
-        if self.is_protected(pod):
+        if not within([pod], self._budgets.get(pod.uid, ())):
             return PROTECTED
-        is_job = pod.owner.partition("/")[0].endswith("Job")
-        return "it is a Job's, and --move-jobs is not given" if is_job and not jobs else None
+        if pod.owner.partition("/")[0].endswith("Job") and not jobs:
+            return "it is a Job's, and --move-jobs is not given"
+        if self.fail_their_job([pod]):
+            return NO_RETRY
+        doubts = self.unjudged(pod) if for_sure else ()
+        return f"its replacement might not start; not judged: {', '.join(doubts)}" if doubts else None
+
+    def unjudged(self, pod: Allocation) -> list[str]:
+        """In words, what may keep a pod's replacement from starting, though there is room for it."""
+        is_unread = pod.owner.startswith("Job/") and not self._has_jobs
+        return [
+            *self._cache.unjudged(self.member(pod.uid).pod),
+            *["Jobs' retries, which were not read"] * is_unread,
+        ]
+
+    def fail_their_job(self, pods: list[Allocation]) -> list[Allocation]:
+        """Those of these pods whose Job has too few retries left for all of them to be evicted."""
+        return [pod for pod in pods if not within(pods, self._retries.get(pod.uid, ()))]
+
+    def _limits(self, uid: str) -> list[Budget]:
+        return [*self._budgets.get(uid, ()), *self._retries.get(uid, ())]
 
     def why_not_replaced(self, pod: Allocation) -> str | None:
         kind = pod.owner.partition("/")[0]
@@ -73,5 +88,33 @@ class Movers:
                 return None
         return "what it asks for cannot be read"
 
-    def is_protected(self, pod: Allocation) -> bool:
-        return pod.uid in self._budgets and self._budgets[pod.uid].allowed < 1
+
+def _disruption_budgets(snapshot: Snapshot, pods: Iterable[Pod]) -> dict[str, list[Budget]]:
+    """By each pod's UID, the budgets that cover it."""
+    in_namespace: dict[str, list[Pod]] = {}
+    for pod in pods:
+        in_namespace.setdefault(pod.namespace, []).append(pod)
+    found: dict[str, list[Budget]] = {}
+    for each in snapshot.budgets:
+        covered = frozenset(
+            pod.uid for pod in in_namespace.get(each.namespace, ()) if each.covers(pod.labels)
+        )
+        for uid in covered:
+            # The API server never evicts a pod that two budgets cover.
+            found[uid] = [Budget(frozenset([uid]), 0) if uid in found else Budget(covered, each.allowed)]
+    return found
+
+
+def _retry_budgets(snapshot: Snapshot, pods: Iterable[Pod]) -> dict[str, list[Budget]]:
+    """By each pod's UID, how many evictions its Job and its index survive."""
+    of_job: dict[str | None, list[Pod]] = {}
+    for pod in pods:
+        of_job.setdefault(pod.controller.uid if pod.controller else None, []).append(pod)
+    found: dict[str, list[Budget]] = {}
+    for job in snapshot.jobs:
+        uids = frozenset(pod.uid for pod in of_job.get(job.uid, ()))
+        for pod in of_job.get(job.uid, ()):
+            failures = whole_number(pod.annotations.get(INDEX_FAILURES)) or 0
+            limits = (uids, job.evictions_left()), (frozenset([pod.uid]), job.evictions_left(failures))
+            found[pod.uid] = [Budget(covered, left) for covered, left in limits if left is not None]
+    return found

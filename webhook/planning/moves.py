@@ -43,7 +43,7 @@ NO_MOVES = Layout([], [])
 class Movable(Struct, frozen=True):
     uids: Set[str]
     member: Callable[[str], Member]  # The replacement that a pod's controller will make.
-    budgets: Mapping[str, Budget] = {}  # By the UID of each pod that one covers.
+    budgets: Mapping[str, Sequence[Budget]] = {}  # By the UID of each pod that they cover.
 
 
 class _Pod(Struct, frozen=True):
@@ -82,11 +82,12 @@ class MoveSearch:
         movable: Movable,
         settle: Callable[[Layout], Layout | None] | None = None,
         steps: float = STEPS,
+        accepts: Callable[[Layout], bool] = lambda layout: True,
     ) -> None:
         """Sets a search up. With `settle`, that finds the moved pods their places, or refuses the layout."""
         self._simulation = simulation
         self._movable = movable
-        self._settle = settle
+        self._settle, self._accepts = settle, accepts
         self._steps_left = steps
         self._best: tuple[Price, Layout] | None = None
         self._most_knock_ons = 0
@@ -133,7 +134,7 @@ class MoveSearch:
         targets = [allocation for pod, allocation in step.placed if not pod.old]
         layout = Layout(targets, [Move(old, places.get(old.uid)) for old in step.moved])
         self._steps_left -= len(step.moved)
-        if settled := self._settle(layout) if self._settle else layout:
+        if (settled := self._settle(layout) if self._settle else layout) and self._accepts(settled):
             self._best = price_of(step.moved), settled
 
     def _is_beaten(self, step: _Step, *more: Price) -> bool:
@@ -260,7 +261,7 @@ class MoveSearch:
         if step.unplaced[0].old and step.knock_ons + len(movers) > self._most_knock_ons:
             self._wants_more = True
             return False
-        budgets = {budget for pod in movers if (budget := self._movable.budgets.get(pod.uid))}
+        budgets = {budget for pod in movers for budget in self._movable.budgets.get(pod.uid, ())}
         return within((*step.moved, *movers), list(budgets))
 
     def _place(self, step: _Step, node: str, movers: Victims, passed: frozenset[str]) -> Iterator[_Step]:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from webhook.model.group import Member
 from webhook.planning.moves import Layout
 from webhook.state.cache import ClusterCache
 from webhook.state.snapshot import Snapshot
@@ -43,6 +42,7 @@ def move_views(layout: Layout) -> list[MoveView]:
     ]
 
 
-def not_judged(snapshot: Snapshot, cache: ClusterCache, members: Iterable[Member]) -> list[str]:
-    words = [*(word for member in members for word in member.pod.host.unjudged), *cache.unknown]
-    return [*dict.fromkeys(words), *["disruption budgets, which were not read"] * (not snapshot.has_budgets)]
+def not_judged(snapshot: Snapshot, cache: ClusterCache, words: Iterable[str]) -> list[str]:
+    """These words, with those for what the snapshot lacks."""
+    unread = ["disruption budgets, which were not read"] * (not snapshot.has_budgets)
+    return list(dict.fromkeys([*words, *cache.unknown, *unread]))

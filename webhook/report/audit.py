@@ -10,8 +10,10 @@ from webhook.admission.review import BOTH, is_opted_out, review_pod
 from webhook.model.allocation import Allocation
 from webhook.model.catalogue import Catalogue, Vendor
 from webhook.model.errors import InputError
+from webhook.model.gang import Gang
 from webhook.model.node import NodeState, failed_under
-from webhook.model.text import quoted
+from webhook.model.text import counted, quoted
+from webhook.report.quotas import deadlocks
 from webhook.report.rivals import rival_allocations
 from webhook.report.wording import about_failed
 from webhook.state.cache import ClusterCache
@@ -21,6 +23,7 @@ from webhook.wire.inventory import has_doubtful_pairs
 from webhook.wire.lock import NodeLock, needs_lock
 from webhook.wire.objects import Pod
 from webhook.wire.requests import containers_of, device_requests
+from webhook.wire.reservations import reserved_until
 
 # Nodes and pods are read one after the other, so a lock may have been in use a moment ago.
 _SETTLED_SECONDS = 10
@@ -136,14 +139,25 @@ def _lacks_allocation(pod: Pod, cache: ClusterCache) -> str | None:
 
 
 def _gang_faults(cache: ClusterCache, now: float) -> Iterator[Fault]:
+    def fault(check: str, gang: Gang, message: str) -> Fault:
+        return Fault(check, None, gang.namespace, (gang.waiting or gang.bound)[0].name, message)
+
+    for gang, message in deadlocks(cache):
+        yield fault("quota-deadlock", gang, message)
     for gang in cache.gangs.all():
-        since = gang.partial_since()
-        if gang.is_ours and since is not None and now >= since + gang.patience(cache.settings):
-            message = (
-                f"gang {gang.name} has {len(gang.bound)} of {gang.size} members bound; "
-                "make room for the rest, or delete its pods"
+        if not gang.is_ours or (since := gang.partial_since()) is None:
+            continue
+        count = f"gang {gang.name} has {len(gang.bound)} of {gang.size} members bound"
+        if now >= since + gang.patience(cache.settings):
+            late = gang.unstarted
+            fix = f"{late.name} has not started, so see its events" if late else "make room for the rest"
+            yield fault("partial-gang", gang, f"{count}; {fix}, or delete its pods")
+        elif now >= since + cache.settings.gang_timeout and (idle := cache.missing.of(gang.key)):
+            devices = counted(sum(len(each.allocation.uses) for each in idle), "idle device")
+            reserved = f"{devices} reserved for the rest until {reserved_until(idle)}"
+            yield fault(
+                "idle-reservation", gang, f"{count}, and {reserved}; see why its last pod is not ready"
             )
-            yield Fault("partial-gang", None, gang.namespace, (gang.waiting or gang.bound)[0].name, message)
 
 
 def _inventory_faults(state: NodeState) -> Iterator[Fault]:

@@ -10,7 +10,7 @@ from webhook.filter.options import Options
 from webhook.filter.simulation import Simulation
 from webhook.model.allocation import Allocation
 from webhook.model.group import Group, alone
-from webhook.model.host import CORDON, HostNeeds
+from webhook.model.host import CORDON
 from webhook.model.node import NodeInfo
 from webhook.model.reasons import Reason, Refusal
 from webhook.model.reservation import Purpose
@@ -76,9 +76,11 @@ def explain(
     if pending is None or outcome is None:
         return Explanation(label, "no device", "it asks for no device in the catalogue")
     summary, scheduler = outcome.detail, pod.spec.scheduler_name or "default-scheduler"
+    summary += f". But {outcome.warning}" if outcome.warning else ""
     if scheduler != cache.settings.scheduler_name:
         summary += f". But its scheduler is {scheduler}, so {cache.settings.scheduler_name} will not place it"
-    group = alone(replace(pending, namespace=namespace), cache.nodes_for(pending.host))
+    [itself] = read_replicas([replace(batch, count=1)], cache)
+    group = alone(itself.pod, cache.nodes_for(itself.pod))
     start = simulation.mark()
     verdicts = _node_verdicts(Options(simulation.as_seen_by(group), group.members[0]))
     simulation.roll_back(start)
@@ -103,9 +105,7 @@ def _node_verdicts(options: Options) -> list[NodeVerdict]:
     verdicts += [
         _refused(options, *entry, place < _MOST_NODES_SEARCHED) for place, entry in enumerate(refused)
     ]
-    return verdicts + [
-        _ruled_out(options.pod.host, nodes[node]) for node in sorted(nodes.keys() - options.nodes)
-    ]
+    return verdicts + [_ruled_out(options, nodes[node]) for node in sorted(nodes.keys() - options.nodes)]
 
 
 def _refusal(options: Options, node: NodeInfo) -> Refusal | None:
@@ -122,14 +122,23 @@ def _refused(options: Options, node: str, why: Refusal, search: bool) -> NodeVer
         node, outlook, describe(why, demand, options.simulation.cache.settings.catalogue), why.text
     )
     if search and state and outlook == "must wait" and why.shortfalls[0].reason != Reason.QUOTA:
-        holders = [allocation for allocation in state.allocations if stands_in_way(allocation, demand)]
+        holders = [
+            allocation
+            for allocation in state.allocations
+            if allocation.bound and stands_in_way(allocation, demand)
+        ]
         verdict.fits_after = _labels(VictimSearch(options, state, holders).fewest_of(holders) or ())
     return verdict
 
 
-def _ruled_out(needs: HostNeeds, node: NodeInfo) -> NodeVerdict:
+def _ruled_out(options: Options, node: NodeInfo) -> NodeVerdict:
+    needs, volumes = options.pod.host, options.simulation.cache.volumes.affinity(options.pod)
     if lacking := needs.lacking_labels(node.labels):
         return NodeVerdict(node.name, "never fits", f"its nodeSelector needs {','.join(lacking)}")
+    if isinstance(volumes, str):
+        return NodeVerdict(node.name, "must wait", volumes)
+    if not node.reaches(volumes):
+        return NodeVerdict(node.name, "never fits", "the node cannot reach its volumes")
     taint = needs.untolerated(node.taints)
     if taint is None or not needs.has_affinity_for(node.name, node.labels):
         return NodeVerdict(node.name, "never fits", "the node does not match its required node affinity")

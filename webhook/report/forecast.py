@@ -14,7 +14,8 @@ from webhook.model.group import Group, Member
 from webhook.model.policy import Settings
 from webhook.model.text import printable, shortened
 from webhook.planning.groups import Replicas, decisions_for, read_replicas
-from webhook.report.shortage import Forecast, request_quota_shortage, shortage, shortage_of_gang
+from webhook.report.quotas import deadlock_warning, limit_to_quotas
+from webhook.report.shortage import Forecast, shortage, shortage_of_gang
 from webhook.state.cache import ClusterCache
 from webhook.wire.objects import Pod
 from webhook.wire.requests import looks_like_npu
@@ -41,6 +42,15 @@ def forecast(
         return Forecast("never fits", str(error))
     if not wanted:
         return None
+    warning = deadlock_warning(wanted, cache)
+    outcome = _outcome(simulation, wanted, verdict, now, most)
+    return outcome if outcome.outlook == "never fits" else replace(outcome, warning=warning)
+
+
+def _outcome(
+    simulation: Simulation, wanted: list[Replicas], verdict: Verdict, now: float, most: int
+) -> Forecast:
+    cache, namespace = simulation.cache, wanted[0].pod.namespace
     start, total = simulation.mark(), sum(each.batch.count for each in wanted)
     rollout = verdict.rollout
     running = cache.bound.values() if rollout else ()
@@ -49,7 +59,7 @@ def forecast(
     stalled = stalled and not _try(simulation, wanted, now, 1)[0]
     for pod in old:
         simulation.remove(pod)
-    over_quota = None if old else _within_request_quotas(wanted, namespace, cache)
+    over_quota = None if old else limit_to_quotas(wanted, cache)
     placed, shortages = _try(simulation, wanted, now, most)
     caveats = "" if shortages else _caveats(simulation, wanted, now, most)
     simulation.roll_back(start)
@@ -109,16 +119,6 @@ def _try(simulation: Simulation, wanted: list[Replicas], now: float, most: int) 
             placed += decision.replicas
     simulation.roll_back(start)
     return placed, shortages
-
-
-def _within_request_quotas(wanted: list[Replicas], namespace: str, cache: ClusterCache) -> Forecast | None:
-    quotas, refused = cache.quotas.on_requests(namespace), None
-    for each in wanted:
-        if each.pod.uid not in cache.waiting:  # One that exists has been let through.
-            pod, scopes = each.batch.pod, each.pod.scopes
-            each.count, short = request_quota_shortage(pod, scopes, each.count, quotas, cache.settings)
-            refused = short or refused
-    return refused
 
 
 def _caveats(simulation: Simulation, wanted: list[Replicas], now: float, most: int) -> str:

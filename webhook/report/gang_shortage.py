@@ -1,7 +1,9 @@
 """Why a gang has no room, in words that name no pod outside it."""
 
+from msgspec.structs import replace
+
 from webhook.filter.options import Options
-from webhook.filter.placing import Placer, parts_of
+from webhook.filter.placing import Placer, parts_of, place_group
 from webhook.filter.simulation import Simulation
 from webhook.filter.super_pods import most_copies
 from webhook.model.group import Group, Member
@@ -9,10 +11,13 @@ from webhook.model.node import node_state
 from webhook.model.reasons import Reason
 from webhook.model.text import counted, printable
 from webhook.report.wording import closeness, describe
+from webhook.wire.reservations import reserved_until
 
 
 def gang_shortage(simulation: Simulation, group: Group) -> str:
     """Why a group that could not be placed has no room. It names no pod outside the gang."""
+    if words := _about_reservations(simulation, group):
+        return words
     if group.within:
         return printable(f"needs room for all its pods on nodes with one value of {group.within}")
     start, placer = simulation.mark(), Placer(simulation, group)
@@ -25,6 +30,28 @@ def gang_shortage(simulation: Simulation, group: Group) -> str:
     return printable(
         f"{text}, once {done} of its {blocks} blocks {'has' if done == 1 else 'have'} room" if done else text
     )
+
+
+def _about_reservations(simulation: Simulation, group: Group) -> str | None:
+    """Says so if the group would fit but for the room that is reserved for other pods."""
+    start, reserved = simulation.mark(), simulation.reserved()
+    if not reserved:
+        return None
+    # Only the room for members that do not exist counts against a namespace's share.
+    all_made = replace(group, members=[replace(each, absent=False) for each in group.members])
+    if all_made != group and place_group(simulation, all_made):
+        simulation.roll_back(start)
+        own = [each for each in reserved if each.allocation.namespace == group.members[0].pod.namespace]
+        until = reserved_until(own or reserved)
+        return (
+            f"must wait, since its namespace has as much room reserved as it may, until {until} at the latest"
+        )
+    for each in reserved:
+        simulation.remove(each.allocation)
+    nodes = {each.allocation.node for each in place_group(simulation, group)}
+    simulation.roll_back(start)
+    in_way = [each for each in reserved if each.allocation.node in nodes] or reserved
+    return f"needs room that is reserved for other pods until {reserved_until(in_way)}" if nodes else None
 
 
 def _about_part(simulation: Simulation, group: Group, placer: Placer, part: list[Member]) -> str:

@@ -97,7 +97,7 @@ def node_series(state: NodeState, catalogue: Catalogue, detail: Detail) -> dict[
 
 def quota_series(cache: ClusterCache, detail: Detail) -> dict[str, str]:
     lines: Lines = defaultdict(list)
-    booked = Totals[str]()
+    booked, resources = Totals[str](), cache.settings.catalogue.resources
     for reservation in cache.reservations.active.values():
         booked.add(
             reservation.allocation.namespace,
@@ -112,7 +112,9 @@ def quota_series(cache: ClusterCache, detail: Detail) -> dict[str, str]:
         used = {resource: -amount for resource, amount in booked.of(namespace).items()}
         for (resource, _), amount in cache.charged.of(namespace).items():
             used[resource] = used.get(resource, 0) + amount
-        for resource in sorted(limits.keys() | {name for name, amount in used.items() if amount}):
+        # HAMi has no series for a count, so there is one only under a quota.
+        shown = {name for name, amount in used.items() if amount and resources[name][1] != "count"}
+        for resource in sorted(limits.keys() | shown):
             space, name = _quoted(namespace), _quoted(resource)
             rest = f'limit="{limits.get(resource, 0)}",{_ZONE}}} {used.get(resource, 0)}'
             lines["hami_resource_quota_used"].append(f"{{namespace={space},quota_name={name},{rest}")

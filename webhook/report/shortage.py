@@ -13,12 +13,10 @@ from webhook.filter.options import Options
 from webhook.filter.placing import place_group
 from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
-from webhook.model.container import Kind, peak
 from webhook.model.group import Group
-from webhook.model.host import CORDON, HostNeeds, Scopes
+from webhook.model.host import CORDON, HostNeeds
 from webhook.model.node import NodeInfo, node_state
-from webhook.model.policy import SOFT_NODE, Settings
-from webhook.model.quota import in_scope
+from webhook.model.policy import SOFT_NODE
 from webhook.model.reasons import Reason, Refusal
 from webhook.model.text import counted, printable, shortened
 from webhook.planning.preemption import plan_preemption, to_evict
@@ -26,9 +24,6 @@ from webhook.report.gang_shortage import gang_shortage
 from webhook.report.wording import closeness, describe, taint_text
 from webhook.state.cache import ClusterCache
 from webhook.wire import keys
-from webhook.wire.objects import Pod
-from webhook.wire.quotas import RequestQuota
-from webhook.wire.requests import containers_of, device_requests
 
 Outlook = Literal["fits now", "must wait", "never fits", "will stall", "undecided"]
 
@@ -36,6 +31,7 @@ Outlook = Literal["fits now", "must wait", "never fits", "will stall", "undecide
 class Forecast(Struct, frozen=True):
     outlook: Outlook
     detail: str
+    warning: str = ""  # Of something that may go wrong later, whatever the outlook.
 
     def __str__(self) -> str:
         return f"{self.outlook}: {self.detail}"
@@ -45,6 +41,8 @@ def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: 
     options = Options(simulation, group.members[0])
     demand, cache = options.pod.demand, simulation.cache
     words = partial(describe, demand=demand, catalogue=cache.settings.catalogue, brief=True)
+    if isinstance(fault := cache.volumes.affinity(options.pod), str):
+        return Forecast("must wait", fault)
     possible = _possible_nodes(options, batch, words)
     if isinstance(possible, Forecast):
         return possible
@@ -68,6 +66,9 @@ def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: 
 def shortage_of_gang(
     simulation: Simulation, group: Group, batch: Batch, preempting_at: float | None
 ) -> Forecast:
+    for member in group.members:
+        if isinstance(fault := simulation.cache.volumes.affinity(member.pod), str):
+            return Forecast("must wait", fault)
     kinds = {(each.pod.demand, each.pod.host): each for each in group.members}
     for member in kinds.values():
         if Options(simulation, member).best() is None:
@@ -75,7 +76,7 @@ def shortage_of_gang(
             if of_member.outlook == "never fits":
                 return of_member
     empty = Simulation(Rankings(_emptied(simulation.cache)), simulation.search_budget)
-    members = [replace(each, offered=empty.cache.nodes_for(each.pod.host)) for each in group.members]
+    members = [replace(each, offered=empty.cache.nodes_for(each.pod)) for each in group.members]
     if not place_group(empty, anywhere := replace(group, members=members)):
         return Forecast("never fits", f"even on an empty cluster, its gang {gang_shortage(empty, anywhere)}")
     if preempting_at and (victims := to_evict(plan_preemption(simulation, group, preempting_at))):
@@ -88,7 +89,7 @@ def shortage_of_gang(
 def _emptied(cache: ClusterCache) -> ClusterCache:
     """A copy of the cache with every node idle and well."""
     empty = ClusterCache(cache.settings)
-    empty.quotas = cache.quotas
+    empty.quotas, empty.volumes = cache.quotas, cache.volumes
     for name, node in cache.nodes.items():
         empty.nodes[name] = replace(
             healed(node), taints=tuple(taint for taint in node.taints if not taint.is_passing)
@@ -109,14 +110,18 @@ def _possible_nodes(
         return Forecast("never fits", f"no node has {' and '.join(chips)}")
     selected = [node for node in equipped if not needs.lacking_labels(node.labels)]
     wanted = [node for node in selected if needs.has_affinity_for(node.name, node.labels)]
-    roomy = [node for node in wanted if options.ever_fits(node)]
+    volumes = options.simulation.cache.volumes.affinity(options.pod)
+    reaching = [node for node in wanted if isinstance(volumes, str) or node.reaches(volumes)]
+    roomy = [node for node in reaching if options.ever_fits(node)]
     if not selected:
         selector = shortened(",".join(needs.lacking_labels({})), 120)
         detail = printable(f"no {named} matches the nodeSelector {selector}")
     elif not wanted:
         detail = f"no {named} matches its required node affinity"
+    elif not reaching:
+        detail = f"no {named} can reach its volumes"
     elif not roomy:
-        empty = {node.build: node for node in wanted}.values()
+        empty = {node.build: node for node in reaching}.values()
         why = max((refusal(node_state(node, ()), demand) for node in empty), key=closeness)
         detail = f"even on an empty node, {words(why)}"
     else:
@@ -157,31 +162,3 @@ def _tainted(needs: HostNeeds, nodes: list[NodeInfo]) -> Forecast:
         outlook,
         f"every node that could take it has a taint that it does not tolerate, such as {taint_text(taint)}",
     )
-
-
-def request_quota_shortage(
-    pod: Pod, scopes: Scopes, replicas: int, quotas: list[RequestQuota], settings: Settings
-) -> tuple[int, Forecast | None]:
-    """How many replicas the API server will create, and why not more. Charges those to `quotas`."""
-    amounts: dict[str, list[tuple[Kind, int]]] = {}
-    for request in device_requests(containers_of(pod), settings.catalogue):
-        for dimension, amount in request.amounts():
-            amounts.setdefault(request.chip.resource(dimension), []).append(
-                (request.container.kind, int(amount))
-            )
-    charges = [
-        peak(amounts.get(quota.resource, ())) if in_scope(quota.scope, scopes) else 0 for quota in quotas
-    ]
-    short = None
-    for quota, charge in zip(quotas, charges, strict=True):
-        left = max(quota.hard - quota.used, 0)
-        if charge * replicas > left:
-            replicas = left // charge
-            figures = f"each needs {charge}, {left} of {quota.hard} left"
-            detail = f"the namespace's quota is short of requests.{quota.resource}: {figures}"
-            short = Forecast("never fits" if charge > quota.hard else "must wait", detail)
-    quotas[:] = [
-        replace(quota, used=quota.used + charge * replicas)
-        for quota, charge in zip(quotas, charges, strict=True)
-    ]
-    return replicas, short

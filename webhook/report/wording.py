@@ -23,6 +23,14 @@ _DEVICE_STATES = {
 
 
 def describe(refusal: Refusal, demand: Demand, catalogue: Catalogue, *, brief: bool = False) -> str:
+    reserved = f"reserved for other pods until {refusal.reserved_until}"
+    if refusal.is_only_reserved:
+        return f"the room that it needs is {reserved}"
+    words = _about_shortfalls(refusal, demand, catalogue, brief)
+    return f"{words}; some is also {reserved}" if refusal.reserved_until else words
+
+
+def _about_shortfalls(refusal: Refusal, demand: Demand, catalogue: Catalogue, brief: bool) -> str:
     chip = catalogue.chips.get(refusal.chip)
     if chip is None or not refusal.shortfalls[0].devices:
         return printable(_about_node(refusal.shortfalls[0], refusal.chip, demand))
@@ -41,6 +49,8 @@ def describe(refusal: Refusal, demand: Demand, catalogue: Catalogue, *, brief: b
 def closeness(refusal: Refusal) -> tuple[bool, float]:
     """A key that is higher for the node that is nearer to fitting."""
     last = refusal.shortfalls[-1]
+    if refusal.is_only_reserved:
+        return True, 1
     if last.reason in (Reason.TOO_FEW_FIT, Reason.HOST):
         return True, last.free / last.needed
     fractions = [short.free / short.needed for short in refusal.shortfalls if short.needed]
@@ -56,9 +66,9 @@ def taint_text(taint: Taint) -> str:
     return printable(f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}")
 
 
-def _amount(resource: str, thousandths: int) -> str:
+def amount_text(resource: str, thousandths: int) -> str:
     in_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
-    return f"{thousandths // ONE // MIB} MiB" if in_bytes else f"{thousandths / ONE:g}"
+    return f"{thousandths // ONE // MIB} MiB" if in_bytes else f"{thousandths / ONE:.12g}"
 
 
 def _about_node(short: Shortfall, chip: str, demand: Demand) -> str:
@@ -76,7 +86,7 @@ def _about_node(short: Shortfall, chip: str, demand: Demand) -> str:
         case Reason.HOST if short.detail == "pods":
             return "it runs as many pods as it may"
         case Reason.HOST:
-            needed, free = (_amount(short.detail, each) for each in (short.needed, short.free))
+            needed, free = (amount_text(short.detail, each) for each in (short.needed, short.free))
             return f"{short.detail} is short ({needed} needed, {free} free)"
         case Reason.UNDECIDED:
             return "the search for devices for its containers was cut short; give it fewer containers"

@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from webhook.filter.options import Options
 from webhook.filter.placing import place_group
-from webhook.kube.api import Api, ApiError
+from webhook.kube.api import Api
 from webhook.kube.events import Events
 from webhook.kube.informers import Clock, Informers
+from webhook.kube.isolation import isolated
 from webhook.model.demand import PendingPod
 from webhook.model.gang import Gang
 from webhook.model.group import Group, Member, alone
@@ -44,6 +45,7 @@ _MOST_NODES_ALWAYS_EXPLAINED = 64
 _MOST_REASONS_IN_EVENT = 5
 _TOP_SCORE = 10
 _TICK_SECONDS = 0.25
+_RENEWAL_SECONDS = 30  # For a new leader to hear of the waiters that an earlier one reserved for.
 # Inside the 10 minutes that the chart has kube-scheduler wait for a bind.
 _LONG_BIND_SECONDS = 540
 _OUTDATED = (
@@ -63,7 +65,7 @@ class Decision(Struct):
 
 class Scheduler:
     def __init__(self, api: Api, settings: Settings, lock_timeout: float, clock: Clock) -> None:
-        self.informers = informers = Informers(api, settings, clock)
+        self.informers = informers = Informers(api, settings, clock, with_volumes=True)
         self.cache = informers.cache
         locks = NodeLocks(informers, lock_timeout)
         self._events = Events(api, clock)
@@ -74,7 +76,7 @@ class Scheduler:
         owners = Owners(informers)
         self._helpers = self._events, owners, NodeController(informers, locks, self._events)
         self.gangs = GangPlanner(informers, self._binder, Permits(informers, reservations, records), owners)
-        self.recovery = Recovery(informers, reservations, self.gangs, owners, self._events)
+        self.recovery = Recovery(informers, reservations, self.gangs, owners, self._leader, self._events)
         self.queue = Queue(informers, self.gangs, reservations)
         self.waiters = WaiterReviews(informers, reservations, self._events, self._widest_group)
         self.preemptor = Preemptor(informers, records, self._events)
@@ -86,25 +88,33 @@ class Scheduler:
                 tasks.create_task(worker.run())
             await self.informers.until(lambda: self.informers.unsynced is None)
             tasks.create_task(self._sweep_permits())
-            while True:
-                await asyncio.sleep(_TICK_SECONDS)
-                if self._leader.leads:
-                    await self._lead()
+            tasks.create_task(self._lead())
 
     async def _sweep_permits(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            self.gangs.permits.sweep()
+            with isolated("sweeping gangs' plans"):
+                self.gangs.permits.sweep()
 
     async def _lead(self) -> None:
-        """Does the work that goes by the clock, and that only one replica may do."""
-        try:
+        """Does the work that goes by the clock, and that only one replica may do, while this one leads."""
+        disown_at = math.inf
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            now = self.informers.now()
+            if not self._leader.leads:
+                self._reservations.release_idle()
+                self.waiters.forget()
+                disown_at = math.inf
+                continue
+            if disown_at == math.inf:
+                disown_at = now + _RENEWAL_SECONDS * bool(self.cache.settings.reserve_after)
+            if now >= disown_at:
+                self._reservations.disown_records()
+                disown_at = now + _RENEWAL_SECONDS
             self.waiters.review()
             await self.recovery.review()
             await self._records.flush()
-        except ApiError as error:
-            log.warning("reservation not recorded", extra={"cause": str(error)})
-            await asyncio.sleep(1)
 
     def _widest_group(self, pod: PendingPod) -> Group | None:
         refused = self.queue.refused.get(pod.uid)
@@ -141,7 +151,7 @@ class Scheduler:
                 )
             return Decision(nodes)
         entry = Refused(pod, offer.pod.version, offered, self.cache.changes.version, outcome.why)
-        entry.wake_at, entry.lacked_members = outcome.until, outcome.group is None
+        entry.wake_at, entry.lacked_members = outcome.until, not outcome.lacks_room
         # While a gang is being made, each new member changes the count. Only the first one is told.
         if self.queue.add(entry) and (len(gang.waiting) >= gang.missing or pod in gang.waiting[:1]):
             self._events.record(pod, "FilteringFailed", outcome.why, warning=True)

@@ -6,6 +6,7 @@ import logging
 from webhook.kube.api import ApiError, resource_path
 from webhook.kube.events import Events
 from webhook.kube.informers import Informers
+from webhook.kube.isolation import isolated
 from webhook.model.node import NodeInfo, failed_under
 from webhook.model.policy import SOFT_NODE
 from webhook.report.wording import about_failed
@@ -37,10 +38,11 @@ class NodeController:
             changed = cache.changes.since(seen)
             seen = cache.changes.version
             for name in list(cache.nodes) if changed is None else changed:
-                self._warn_of_failures(name)
-                if name in cache.nodes and not await self._label(cache.nodes[name]):
-                    seen = -1
-                    await asyncio.sleep(_RETRY_SECONDS)
+                with isolated("following a node", name):
+                    self._warn_of_failures(name)
+                    if name in cache.nodes and not await self._label(cache.nodes[name]):
+                        seen = -1
+                        await asyncio.sleep(_RETRY_SECONDS)
             await asyncio.sleep(_LABEL_SWEEP_SECONDS)
 
     def _warn_of_failures(self, node: str) -> None:
@@ -77,8 +79,6 @@ class NodeController:
             ]
             seen = dict(self._cache.locks)
             for node in lingering:
-                try:
+                with isolated("checking a lock", node):
                     if lock := await self._locks.clear_if_spent(node, _UNBOUND_GRACE_SECONDS):
                         log.info("cleared a spent lock", extra={"node": node, "lock": lock.text})
-                except ApiError as error:
-                    log.warning("lock not checked", extra={"node": node, "cause": str(error)})

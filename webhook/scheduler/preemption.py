@@ -9,6 +9,7 @@ from webhook.filter.placing import Candidate, place_group
 from webhook.kube.api import ApiError
 from webhook.kube.events import Events
 from webhook.kube.informers import Informers
+from webhook.kube.isolation import isolated
 from webhook.model.group import Group
 from webhook.model.reservation import Purpose
 from webhook.model.text import counted
@@ -19,6 +20,8 @@ from webhook.scheduler.records import Nominations, Records
 
 _MOST_PLANS = 16
 _RETRY_SECONDS = 2
+# If so many sets of victims have not let a pod start, something that is not judged here stands in its way.
+_MOST_SETS = 3
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +33,7 @@ class Preemptor:
         self._events = events
         self._queue: dict[str, Group] = {}
         self._queued = asyncio.Event()
+        self._sets: Counter[str] = Counter()  # Of victims that have been evicted, by the group's key.
         self.tally: Counter[str] = Counter()
 
     def consider(self, group: Group) -> None:
@@ -42,23 +46,31 @@ class Preemptor:
         while True:
             await self._queued.wait()
             group = self._queue.pop(max(self._queue, key=lambda key: self._queue[key].priority))
-            try:
-                await self.preempt(group)
-            except ApiError as error:
-                self.tally["failed"] += 1
-                log.warning("preemption failed", extra={"pod": group.label, "cause": str(error)})
-                if error.status != 403:
-                    self._queue.setdefault(group.key, group)
-                await asyncio.sleep(_RETRY_SECONDS)
+            with isolated("preemption", group.label):
+                await self._try(group)
             if not self._queue:
                 self._queued.clear()
             await asyncio.sleep(0)
+
+    async def _try(self, group: Group) -> None:
+        try:
+            await self.preempt(group)
+        except ApiError as error:
+            self.tally["failed"] += 1
+            if error.status != 403:
+                self._queue.setdefault(group.key, group)
+            await asyncio.sleep(_RETRY_SECONDS)
+            raise
 
     async def preempt(self, group: Group) -> None:
         earlier = self._records.nominations(group)
         if any(earlier.values()) and await self._finish(group, earlier):
             return
         candidates = await self._plan(group)
+        if to_evict(candidates) and self._sets[group.key] >= _MOST_SETS:
+            message = f"{_MOST_SETS} sets of pods were evicted for it, and it did not start; no more will be"
+            self._events.record(group.members[0].pod, "PreemptionStopped", message, warning=True, once=True)
+            candidates = []
         if not candidates:
             if any(earlier.values()) and not self._has_room(group):
                 await self._records.nominate(group, earlier, [])
@@ -69,6 +81,10 @@ class Preemptor:
         nodes = {each.allocation.node for each in candidates}
         if await self._evict(group, victims, nodes, version):
             self.tally["started"] += 1
+            self._sets = Counter(
+                {key: sets for key, sets in self._sets.items() if key in self._cache.waiting}
+            )
+            self._sets[group.key] += 1
         else:
             await self._records.nominate(group, self._records.nominations(group), [])
 
@@ -139,6 +155,8 @@ class Preemptor:
             where = ", ".join(dict.fromkeys(victim.node for victim in result.evicted))
             log.info("preempted", extra={"pod": group.label, "node": where, "victims": labels})
             message = f"displacing {counted(len(labels), 'pod')} from {where}: {', '.join(labels)}"
+            if result.protected:
+                message += f"; a disruption budget now protects {counted(len(result.protected), 'other')}"
             self._events.record(group.members[0].pod, "Preempting", message)
         if result.error:
             raise result.error

@@ -19,11 +19,12 @@ from webhook.filter.ranking import Rankings
 from webhook.filter.simulation import Simulation
 from webhook.kube.api import ApiError
 from webhook.kube.informers import Informers
+from webhook.kube.isolation import isolated
 from webhook.kube.pods import touch_pod
 from webhook.model.demand import PendingPod
 from webhook.model.gang import Gang
 from webhook.model.group import Group, alone
-from webhook.scheduler.gang.planner import GangPlanner
+from webhook.scheduler.gang.planner import GangPlanner, Wait
 from webhook.scheduler.reservations import Reservations
 
 _SWEEP_SECONDS = 0.1
@@ -31,6 +32,8 @@ _SWEEP_SECONDS = 0.1
 _WAKES_PER_SWEEP = 16
 _PODS_BETWEEN_PAUSES = 100
 _RETRY_SECONDS = 1
+# While a gang is being made, each member changes the count that the others were told, so they are told late.
+_NEW_MEMBER_SECONDS = 3
 _OWN_RETRY_SECONDS = 3  # The time that kube-scheduler gets to try a new node by itself.
 
 log = logging.getLogger(__name__)
@@ -46,7 +49,7 @@ class Refused(Struct):
     wake_at: float = math.inf  # Whether or not room has appeared.
     woken: bool = False  # Since it was last refused.
     had_room: bool = False  # Likewise. If it did not come for that, it may never.
-    lacked_members: bool = False
+    lacked_members: bool = False  # Or was told anything else than that its gang has no room.
 
     @property
     def order(self) -> tuple[int, float]:
@@ -57,7 +60,7 @@ class _Sweep(Struct):
     """What one pass through the queue has found so far."""
 
     search_budget: SearchBudget = field(default_factory=SearchBudget)
-    judged: set[str] = set()  # Members of the gangs that it has passed.
+    judged: dict[str, Group | Wait] = {}  # For each member of the gangs that it has passed, by UID.
     no_room: dict[object, int] = {}  # The cache's version when such a pod did not fit.
 
 
@@ -117,7 +120,8 @@ class Queue:
         self._cache.opened.clear()
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            await self.sweep()
+            with isolated("waking pods"):
+                await self.sweep()
 
     async def sweep(self) -> None:
         cache, sweep = self._cache, _Sweep()
@@ -155,7 +159,7 @@ class Queue:
             is_under_way = uid in cache.being_bound or self._reservations.binding_of(uid)
             if pod.scheduler != cache.settings.scheduler_name or is_under_way:
                 continue
-            if unoffered := (opened & cache.nodes_for(pod.host)) - (entry.offered if entry else frozenset()):
+            if unoffered := (opened & cache.nodes_for(pod)) - (entry.offered if entry else frozenset()):
                 group = alone(pod, unoffered)
                 if not pod.host.is_gated and place_group(
                     self._informers.simulation().as_seen_by(group), group
@@ -164,33 +168,43 @@ class Queue:
 
     def _fits_now(self, entry: Refused, sweep: _Sweep) -> bool:
         """Whether a refused pod has room now. If not, it is passed over until more room is freed."""
-        pod, version = entry.pod, self._cache.changes.version
-        if gang := self._gangs.gang_of(pod):
-            if self._gang_has_room(gang, entry, sweep.judged):
-                return True
-            entry.version = version
-            return False
+        pod, version, has_room = entry.pod, self._cache.changes.version, False
         # A backlog is mostly of like pods, and room that is not there for one is not for a younger one.
         kind = pod.demand, pod.host, pod.namespace, pod.scopes, entry.offered, entry.version, entry.by_quota
-        if kind not in sweep.no_room and self._has_room(entry, sweep.search_budget):
-            return True
-        entry.version = sweep.no_room.setdefault(kind, version)
-        return False
+        gang = self._gangs.gang_of(pod)
+        if gang or kind not in sweep.no_room:
+            with isolated("judging a refused pod", pod.label):
+                has_room = (
+                    self._gang_has_room(gang, entry, sweep.judged)
+                    if gang
+                    else self._has_room(entry, sweep.search_budget)
+                )
+        if not has_room:
+            entry.version = version if gang else sweep.no_room.setdefault(kind, version)
+        return has_room
 
-    def _gang_has_room(self, gang: Gang, entry: Refused, judged: set[str]) -> bool:
-        """Whether to wake this member for its gang. Its filter call then plans for the others."""
+    def _gang_has_room(self, gang: Gang, entry: Refused, judged: dict[str, Group | Wait]) -> bool:
+        """Whether to wake a member: to plan for its gang, or because what it was told is no longer true."""
         uid = entry.pod.uid
-        if uid in judged or uid in self._gangs.permits.of_pod:
+        if uid in self._gangs.permits.of_pod:
             return False
-        group = self._gangs.group_of(gang, entry.pod)
-        if not isinstance(group, Group):
-            entry.wake_at = group.until
-            judged.update(pod.uid for pod in gang.waiting if len(gang.waiting) <= gang.missing)
+        if is_first := uid not in judged:
+            judged[uid] = group = self._gangs.group_of(gang, entry.pod)
+            alike = (
+                group.present
+                if isinstance(group, Group)
+                else gang.waiting * (len(gang.waiting) <= gang.missing)
+            )
+            judged.update((pod.uid, group) for pod in alike)
+        if isinstance(group := judged[uid], Wait):
+            entry.wake_at = group.until if is_first else entry.wake_at
+            if group.why != entry.reason and gang.waiting:
+                settled = max(pod.created for pod in gang.waiting) + _NEW_MEMBER_SECONDS
+                entry.wake_at = min(entry.wake_at, settled)
             return False
-        judged.update(pod.uid for pod in group.present)
-        if entry.lacked_members and len(group.present) < len(group.members):
-            return True  # The absent members' shape has been read since, so the reason has changed.
-        return bool(place_group(self._informers.simulation().as_seen_by(group), group))
+        return entry.lacked_members or (
+            is_first and bool(place_group(self._informers.simulation().as_seen_by(group), group))
+        )
 
     def _has_room(self, entry: Refused, search_budget: SearchBudget) -> bool:
         cache, rankings = self._cache, self._informers.rankings

@@ -7,7 +7,9 @@ from contextlib import suppress
 from webhook.filter.placing import Candidate, victims_of
 from webhook.kube.api import Api, ApiError
 from webhook.kube.informers import Informers
+from webhook.kube.isolation import isolated
 from webhook.kube.pods import get_pod, patch_pod
+from webhook.model.allocation import Allocation
 from webhook.model.demand import PendingPod
 from webhook.model.group import Group
 from webhook.model.node import NodeInfo
@@ -16,7 +18,7 @@ from webhook.model.reservation import Purpose, Reservation
 from webhook.scheduler.reservations import Reservations
 from webhook.wire import keys
 from webhook.wire.objects import NOTHING, Pod
-from webhook.wire.reservations import read_reservation, write_reservation
+from webhook.wire.reservations import read_reservation, write_missing, write_reservation
 
 _MOST_CONFLICTS = 5
 # A nomination lasts this long past the victims' grace period.
@@ -34,10 +36,10 @@ class Records:
     async def swap(
         self, pod: PendingPod, key: str, earlier: Reservation | None, new: Reservation | None
     ) -> int | None:
-        """Replaces a record. Returns the pod's new version, or None if it or its record has moved on."""
+        """Replaces a record. Returns the pod's version, or None if it, its record or a device has gone."""
         cache, informers = self._cache, self._informers
         node = cache.nodes.get(new.allocation.node) if new else None
-        if new and node is None:
+        if new and not (node and node.lists(new.allocation)):
             return None
         text = write_reservation(new, node, cache.settings.catalogue) if new and node else None
         is_plan = new is not None and new.purpose == Purpose.BINDING
@@ -88,22 +90,48 @@ class Records:
             if (version := await self.swap(pod, keys.PREEMPTING, earlier[pod.uid], new)) is None:
                 return None
             uids = ()  # The first member lists all the victims.
+        if group.gang:
+            self._reservations.for_absent(group, candidates, Purpose.NOMINATION, until)
+            await self.write_missing(group.gang)
         return version
 
+    async def write_missing(self, key: str) -> None:
+        """Makes one member of a gang carry the reservations for its missing members, and no other."""
+        cache, missing, gang = self._cache, self._cache.missing, self._cache.gangs.get(key)
+        members: list[Allocation | PendingPod] = [*gang.bound, *gang.waiting] if gang else []
+        records, text = dict(missing.records.get(key, {})), write_missing(missing.of(key))
+        carrier = min(members, key=lambda pod: pod.uid not in records).uid if members and text else None
+        if text:
+            missing.written[key] = text
+        for uid in sorted({*records, *filter(None, [carrier])}, key=lambda uid: uid != carrier):
+            pod, wanted = cache.bound.get(uid) or cache.waiting.get(uid), text if uid == carrier else None
+            if pod and wanted != (records[uid].text if uid in records else None):
+                patch = {"annotations": {keys.MISSING_MEMBERS: wanted}}
+                if written := await patch_pod(self._informers.api, pod.namespace, pod.name, uid, patch):
+                    self._informers.adopt(written)
+        if not missing.of(key) and key not in missing.records:
+            missing.forget_decision(key)
+
     async def flush(self) -> None:
-        """Writes the records that are out of date."""
-        index, unrecorded = self._cache.reservations, self._reservations.unrecorded
-        while unrecorded:
-            pod = unrecorded.pop(next(iter(unrecorded)))
-            wanted, recorded = index.get(pod.uid), index.get(pod.uid, keys.PLAN)
-            # A plan for binding takes the annotation over.
-            current = [each for each in (wanted, recorded) if each and each.until > index.now]
-            if (wanted or recorded) and all(each.purpose == Purpose.WAITER for each in current):
-                try:
-                    await self.swap(pod, keys.PLAN, recorded, wanted)
-                except ApiError:
-                    unrecorded.setdefault(pod.uid, pod)
-                    raise
+        """Writes the records that are out of date. What fails is tried again at the next call."""
+        missing, unrecorded = self._cache.missing, self._reservations.unrecorded
+        for key in missing.decided.keys() | missing.records.keys():
+            with isolated("recording a gang's reservations", key):
+                self._reservations.revise(key)
+                await self.write_missing(key)
+        for pod in list(unrecorded.values()):
+            with isolated("recording a reservation", pod.label):
+                await self._write_waiter(pod)
+
+    async def _write_waiter(self, pod: PendingPod) -> None:
+        index = self._cache.reservations
+        wanted, recorded = index.get(pod.uid), index.get(pod.uid, keys.PLAN)
+        # A plan for binding takes the annotation over.
+        current = [each for each in (wanted, recorded) if each and each.until > index.now]
+        if (wanted or recorded) and all(each.purpose == Purpose.WAITER for each in current):
+            await self.swap(pod, keys.PLAN, recorded, wanted)
+        if index.get(pod.uid) == wanted:
+            self._reservations.unrecorded.pop(pod.uid, None)
 
 
 async def record_move(

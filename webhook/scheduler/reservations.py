@@ -11,13 +11,14 @@ from webhook.model.group import Group
 from webhook.model.reservation import Purpose, Reservation
 from webhook.planning.long_waiters import Change, LongWaiters
 from webhook.state.cache import ClusterCache
+from webhook.wire.keys import PLAN
 
 _PRIORITY_SECONDS = 60  # The longest backoff, as the chart sets it.
 
 
 class Reservations:
     def __init__(self, cache: ClusterCache) -> None:
-        self._cache, self._index = cache, cache.reservations
+        self._cache, self._index, self._missing = cache, cache.reservations, cache.missing
         self.unrecorded: dict[str, PendingPod] = {}  # Long waiters whose record is out of date, by UID.
         cache.gangs.on_change = self._gang_changed
 
@@ -32,26 +33,26 @@ class Reservations:
     def for_gang(self, group: Group, candidates: Sequence[Candidate], until: float) -> None:
         """Reserves for the members that are about to be bound, and for those that will be made after them."""
         self._put(group, candidates, Purpose.BINDING, until)
-        self.for_absent(
-            group, candidates, Purpose.MISSING_MEMBER, self._index.now + self._cache.settings.reserve_for
-        )
+        self.for_absent(group, candidates, Purpose.MISSING_MEMBER, until)
 
     def for_absent(
         self, group: Group, candidates: Sequence[Candidate], purpose: Purpose, until: float
     ) -> None:
         """Reserves for the group's members that do not exist yet, in place of any earlier room for those."""
-        pairs = zip(group.members, candidates, strict=True)
-        if absent := [each.allocation for member, each in pairs if member.absent]:
-            since = group.since if purpose == Purpose.WAITER else 0
-            self._index.put_missing(
-                group.gang, [Reservation(each, purpose, until, since=since) for each in absent]
-            )
-        else:
-            self._trim(group.gang)
+        pairs, since = zip(group.members, candidates, strict=False), _since(group, purpose)
+        absent = [
+            Reservation(each.allocation, purpose, until, since=since)
+            for member, each in pairs
+            if member.absent
+        ]
+        if absent:
+            self._missing.decide(group.gang, absent)
+        self.revise(group.gang)
 
     def for_priority(self, group: Group, candidates: Sequence[Candidate], now: float) -> None:
         """Reserves free room for a group until kube-scheduler tries it, since lower pods are tried first."""
-        self._put(group, candidates, Purpose.WAITER, int(now + _PRIORITY_SECONDS))
+        if self._cache.settings.reserve_after:
+            self._put(group, candidates, Purpose.WAITER, int(now + _PRIORITY_SECONDS))
 
     def review_waiters(self, waiters: LongWaiters, now: float) -> list[Change]:
         """Reserves and releases room for the pods that have waited longest, and says what changed."""
@@ -68,18 +69,49 @@ class Reservations:
             changes.append((what, waiter))
         return changes
 
+    def disown_records(self) -> None:
+        """Has the records of waiters erased that an earlier leader wrote, and that this one did not renew."""
+        for uid, pod in self._cache.waiting.items():
+            recorded = self._index.get(uid, PLAN)
+            if recorded and recorded.purpose == Purpose.WAITER and not self._index.get(uid):
+                self.unrecorded[uid] = pod
+
+    def release_idle(self) -> None:
+        """Drops from memory what only a leader may keep, so that the records alone count."""
+        self.unrecorded.clear()
+        self.release(self._cache.waiting.keys() & self._index.idle.keys(), Purpose.WAITER)
+        for gang in [gang for gang in self._missing.decided if not self._missing.of(gang)]:
+            self._missing.forget_decision(gang)
+
     def release(self, uids: Iterable[str], purpose: Purpose, gang: str = "") -> None:
         """Ends these pods' reservations of one purpose, and then the gang's that depend on them."""
         for uid in uids:
             if (own := self._index.get(uid)) and own.purpose == purpose:
                 self._index.put(uid, None)
-        self._trim(gang)
+        self.revise(gang)
 
     def release_missing(self, gang: str, purpose: Purpose) -> None:
-        self._keep_missing(gang, [each for each in self._index.missing(gang) if each.purpose != purpose])
+        if reserved := self._missing.of(gang):
+            self._missing.decide(gang, [each for each in reserved if each.purpose != purpose])
+
+    def revise(self, key: str) -> None:
+        """Keeps room for no more members than a gang lacks, and only while the rest of it gets further."""
+        if not (reserved := self._missing.of(key)):
+            return
+        gang, active = self._cache.gangs.get(key), self._index.active
+        pending = gang.waiting if gang else ()
+        nodes = [active[pod.uid].allocation.node for pod in pending if pod.uid in active]
+        lacking = max(gang.missing - len(nodes), 0) if gang and (gang.bound or nodes) else 0
+        left = [each for each in reserved if each.replaces not in self._cache.gangs.successes]
+        # A member that has come has most likely taken the room on its own node.
+        left = sorted(left, key=lambda each: each.allocation.node in nodes)[:lacking]
+        if gang and not nodes and (progressed := gang.partial_since()) is not None:
+            until = int(progressed + gang.patience(self._cache.settings))
+            left = [replace(each, until=until) if _is_unmade(each) else each for each in left]
+        self._missing.decide(key, left)
 
     def _put(self, group: Group, candidates: Sequence[Candidate], purpose: Purpose, until: float) -> None:
-        since = group.since if purpose == Purpose.WAITER else 0
+        since = _since(group, purpose)
         for member, each in zip(group.members, candidates, strict=True):
             if not member.absent:
                 self._index.put(member.pod.uid, Reservation(each.allocation, purpose, until, since=since))
@@ -89,22 +121,16 @@ class Reservations:
             room = replace(lost, bound=False, ends_by=None, plugin_status=None)
             until = int(self._index.now + self._cache.settings.gang_timeout)
             new = Reservation(room, Purpose.MISSING_MEMBER, until, replaces=lost.uid)
-            self._index.put_missing(key, [*self._index.missing(key), new])
-        self._trim(key)
+            self._missing.decide(key, [*self._missing.of(key), new])
+        # A record alone is not revised here, since the cache may not have all the gang's pods yet.
+        if key in self._missing.decided:
+            self.revise(key)
 
-    def _trim(self, key: str) -> None:
-        """Keeps room for no more members than a gang lacks, and only while the rest of it has room."""
-        if key not in self._index.for_missing:
-            return
-        gang, active = self._cache.gangs.get(key), self._index.active
-        nodes = [
-            active[pod.uid].allocation.node for pod in (gang.waiting if gang else ()) if pod.uid in active
-        ]
-        lacking = max(gang.missing - len(nodes), 0) if gang and (gang.bound or nodes) else 0
-        left = [each for each in self._index.missing(key) if each.replaces not in self._cache.gangs.successes]
-        # A member that has come has most likely taken the room on its own node.
-        self._keep_missing(key, sorted(left, key=lambda each: each.allocation.node in nodes)[:lacking])
 
-    def _keep_missing(self, gang: str, left: list[Reservation]) -> None:
-        if len(left) < len(self._index.for_missing.get(gang, ())):
-            self._index.put_missing(gang, left)
+def _since(group: Group, purpose: Purpose) -> float:
+    return group.since if purpose == Purpose.WAITER else 0
+
+
+def _is_unmade(reservation: Reservation) -> bool:
+    """Whether the reservation is for a member that its workload has yet to make."""
+    return reservation.purpose == Purpose.MISSING_MEMBER and not reservation.replaces

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from webhook.kube.events import Events
 from webhook.kube.informers import Informers
+from webhook.kube.isolation import isolated
 from webhook.model.demand import PendingPod
 from webhook.model.group import Group
 from webhook.model.text import counted
@@ -37,13 +38,17 @@ class WaiterReviews:
         if self._waiters.chosen and self._reviewed < self._changes.last_freed:
             self.review()
 
+    def forget(self) -> None:
+        self._waiters.chosen.clear()
+
     def review(self) -> None:
         if self._now() < self._next_at:
             return
         started = time.process_time()
-        for what, waiter in self._reservations.review_waiters(self._waiters, self._now()):
-            if what in ("began", "given up"):
-                self._announce(what, waiter)
+        with isolated("reserving for long waiters"):
+            for what, waiter in self._reservations.review_waiters(self._waiters, self._now()):
+                if what in ("began", "given up"):
+                    self._announce(what, waiter)
         self._reviewed = self._changes.version
         self._next_at = self._now() + (time.process_time() - started) / _SHARE_OF_TIME
 

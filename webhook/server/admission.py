@@ -24,8 +24,8 @@ from webhook.wire.review import MAX_BODY, AdmissionRequest
 
 
 class Forecaster(Protocol):
-    def forecast(self, request: AdmissionRequest, verdict: Verdict) -> str | None:
-        """Given an admitted request, says whether its pods will run."""
+    def forecast(self, request: AdmissionRequest, verdict: Verdict) -> list[str]:
+        """The warnings for an admitted request on whether its pods will run."""
 
     async def scaling(self, request: AdmissionRequest) -> Verdict: ...
 
@@ -145,7 +145,7 @@ class AdmissionApp:
     @staticmethod
     def _forecast(forecaster: Forecaster, asked: AdmissionRequest, verdict: Verdict) -> list[str]:
         try:
-            return list(filter(None, [forecaster.forecast(asked, verdict)]))
+            return forecaster.forecast(asked, verdict)
         except Exception:  # Advice must never change a verdict.
             log.exception("forecast failed", extra={"uid": asked.uid})
             return []

@@ -4,6 +4,7 @@ import asyncio
 import zlib
 from collections.abc import AsyncIterator
 
+from webhook.kube.isolation import isolated
 from webhook.report.metrics import Detail, families, node_series, quota_series
 from webhook.server.pacing import Pace
 from webhook.state.cache import ClusterCache
@@ -57,7 +58,9 @@ class AllocationMetrics:
         return [packed for _, packed in rendered.values()]
 
     def _render(self, node: str) -> tuple[bytes, ...]:
-        series = node_series(self._cache.bound_state(node), self._cache.settings.catalogue, self._detail)
+        series: dict[str, str] = {}
+        with isolated("rendering a node's metrics", node):
+            series = node_series(self._cache.bound_state(node), self._cache.settings.catalogue, self._detail)
         return tuple(_compressed(series[name]) if name in series else b"" for name in self._families)
 
 

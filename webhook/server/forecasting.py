@@ -36,14 +36,16 @@ class ClusterForecaster:
         role.registry.register(WatchCollector(lambda: self._informers))
         role.jobs.append(lambda: role.for_each_catalogue(self._watch))
 
-    def forecast(self, request: AdmissionRequest, verdict: Verdict) -> str | None:
+    def forecast(self, request: AdmissionRequest, verdict: Verdict) -> list[str]:
         started, informers = time.monotonic(), self._informers
         if not informers.current or self._paid_off_at > started + _BURST_SECONDS / _SHARE:
-            return None
+            return []
         outcome = forecast(informers.simulation(), verdict, request.namespace or "", informers.now())
         self._paid_off_at = max(self._paid_off_at, started) + (time.monotonic() - started) / _SHARE
-        quiet = outcome is None or (outcome.outlook in ("fits now", "undecided") and not request.dry_run)
-        return None if quiet else str(outcome)
+        if outcome is None:
+            return []
+        is_quiet = outcome.outlook in ("fits now", "undecided") and not request.dry_run
+        return list(filter(None, ("" if is_quiet else str(outcome), outcome.warning)))
 
     async def scaling(self, request: AdmissionRequest) -> Verdict:
         """Judges a Scale by its workload, with warnings only, so that autoscalers are never refused."""

@@ -10,15 +10,17 @@ from msgspec.structs import replace
 from webhook.model.allocation import Allocation, PluginStatus
 from webhook.model.demand import PendingPod
 from webhook.model.errors import InputError
-from webhook.model.host import HostNeeds, Requests
+from webhook.model.host import ANTI_AFFINITY, VOLUMES, Requests
 from webhook.model.node import NodeInfo, NodeState, node_state
 from webhook.model.policy import Settings
 from webhook.model.quota import Account, accounts_of
 from webhook.state.changes import Changes
 from webhook.state.gang_index import GangIndex
+from webhook.state.missing import MissingMembers, Record
 from webhook.state.quotas import Quotas
 from webhook.state.reservations import ReservationIndex
 from webhook.state.totals import Totals
+from webhook.state.volumes import Volumes
 from webhook.wire import keys, reservations
 from webhook.wire.allocation import allocation_from
 from webhook.wire.demands import read_pending_pod
@@ -47,11 +49,13 @@ class ClusterCache:
         self.pod_versions: dict[str, int] = {}
         self.changes = Changes()
         self.reservations = ReservationIndex(self._recount)
+        self.missing = MissingMembers(self.reservations)
         self.gangs = GangIndex(settings, self.changes)
         self.unserved: dict[str, Allocation] = {}  # Bound pods that their plugin has yet to serve.
         self.unallocated: dict[str, tuple[str, float]] = {}  # Each one's node, and when it was first seen.
         self.opened: dict[str, float] = {}  # When each node came, or came to admit other pods.
-        self.quotas = Quotas(settings.catalogue, self.changes)
+        self.quotas = Quotas(settings.catalogue, self.changes, self.gangs.has_any_in)
+        self.volumes = Volumes(self.changes)
         self.charged = Totals[Account]()  # Against quotas, by namespace.
         self.requested = Totals[str]()  # CPU, memory and the like, by node.
         self.priorities: Counter[int] = Counter()
@@ -60,7 +64,7 @@ class ClusterCache:
         self._on_node: dict[str, dict[str, Allocation]] = {}
         self._plain_pods: dict[str, tuple[str, Requests]] = {}  # Bound ones that hold no device.
         self._states: dict[str, NodeState] = {}
-        self._admitting: dict[HostNeeds, frozenset[str]] = {}
+        self._admitting: dict[object, frozenset[str]] = {}
 
     def state(self, node: str) -> NodeState | None:
         """A node with its bound pods and its reservations. It is the same object until the node changes."""
@@ -89,15 +93,23 @@ class ClusterCache:
         label: str = labels.get(self.settings.policy.super_pod_label, "")
         return "" if label in ("-1", "-2") else label
 
-    def nodes_for(self, needs: HostNeeds) -> frozenset[str]:
-        """The nodes that kube-scheduler would consider for such a pod, room aside."""
-        if needs not in self._admitting:
+    def nodes_for(self, pod: PendingPod) -> frozenset[str]:
+        """The nodes that kube-scheduler would consider for a pod, room aside, as far as is known here."""
+        volumes = self.volumes.affinity(pod) if pod.claims else ()
+        if isinstance(volumes, str):
+            return frozenset()
+        if (key := (pod.host, volumes)) not in self._admitting:
             if len(self._admitting) >= _MOST_NODE_SETS:
                 self._admitting.clear()
-            self._admitting[needs] = frozenset(
-                name for name, node in self.nodes.items() if node.admits(needs)
+            self._admitting[key] = frozenset(
+                name for name, node in self.nodes.items() if node.admits(pod.host) and node.reaches(volumes)
             )
-        return self._admitting[needs]
+        return self._admitting[key]
+
+    def unjudged(self, pod: PendingPod) -> list[str]:
+        """In words, what may keep a pod off a node of `nodes_for` that has room for it."""
+        judged = {VOLUMES: self.volumes.are_known, ANTI_AFFINITY: pod.host.one_to_a_node}
+        return [word for word in pod.host.unjudged if not judged.get(word)]
 
     def nodes_beside(self, node: str, label: str) -> set[str]:
         """The nodes with the same value of a label as this one, or all if this one has gone."""
@@ -150,6 +162,15 @@ class ClusterCache:
             self._settle(uid, allocation, None)
         else:
             self._settle(uid, None, (node, read_requests(pod, containers_of(pod), self.settings.catalogue)))
+        self._observe_record(uid, pod.annotations.get(keys.MISSING_MEMBERS))
+
+    def _observe_record(self, uid: str, text: str | None) -> None:
+        member = (self.bound.get(uid) or self.waiting.get(uid)) if text else None
+        if text and member and member.gang:
+            record = Record(text, reservations.read_missing(text, member, self.settings))
+            self.missing.observe(uid, member.gang.key, record)
+        else:
+            self.missing.observe(uid, "", None)
 
     def observe_success(self, pod: Pod) -> None:
         with suppress(InputError):
@@ -160,6 +181,7 @@ class ClusterCache:
         self.pod_versions.pop(uid, None)
         self.unallocated.pop(uid, None)
         self._settle(uid, None, None)
+        self._observe_record(uid, None)
 
     def assume_bound(self, uid: str, version: int, now: float) -> None:
         """Counts a reservation whose Binding has landed as bound, unless the watch was quicker to tell."""

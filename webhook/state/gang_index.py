@@ -1,5 +1,6 @@
 """The gangs that pods belong to."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from webhook.model.allocation import Allocation
@@ -23,10 +24,14 @@ class GangIndex:
         self._members: dict[str, dict[str, Known]] = {}
         self._gang_of: dict[str, str] = {}
         self._controllers: dict[str, dict[str, str]] = {}  # Of those that have succeeded, by gang and UID.
+        self._done: dict[str, dict[str, int]] = {}  # By gang, and by the UID of its Job.
         self._gangs: dict[str, Gang] = {}
 
     def all(self) -> list[Gang]:
         return [gang for key in sorted(self._members) if (gang := self.get(key))]
+
+    def has_any_in(self, namespace: str) -> bool:
+        return any(key.startswith(f"{namespace}/") for key in self._members)
 
     def get(self, key: str) -> Gang | None:
         """A gang by its key. It is the same object until the gang changes."""
@@ -43,6 +48,7 @@ class GangIndex:
             del self._gang_of[uid], self._members[earlier][uid]
             if not self._members[earlier]:
                 del self._members[earlier]
+                self._done.pop(earlier, None)
             self._changed(earlier, before if isinstance(before, Allocation) and before.shares else None)
         if key and pod:
             self._gang_of[uid] = key
@@ -59,6 +65,12 @@ class GangIndex:
             del self._controllers[key][uid]
             if not self._controllers[key]:
                 del self._controllers[key]
+            self._changed(key)
+
+    def observe_job(self, key: str, uid: str, done: int) -> None:
+        """Takes in how many pods of one of a gang's Jobs are done, since those may have been deleted."""
+        if key in self._members and self._done.get(key, {}).get(uid, 0) != done:
+            self._done.setdefault(key, {})[uid] = done
             self._changed(key)
 
     def observe_pod_group(self, name: tuple[str, str], size: int | None) -> None:
@@ -81,7 +93,7 @@ class GangIndex:
         namespace, ours = pods[0][1].namespace, self._settings.scheduler_name
         unbound = [pod for _, pod in pods if isinstance(pod, PendingPod)]
         controllers = {membership.controller for membership, _ in pods} - {""}
-        succeeded = self._controllers.get(key, {}).values()
+        succeeded = Counter(self._controllers.get(key, {}).values()) | Counter(self._done.get(key, {}))
         return Gang(
             key=key,
             namespace=namespace,
@@ -91,6 +103,6 @@ class GangIndex:
             bound=[pod for _, pod in pods if isinstance(pod, Allocation) and pod.ends_by is None],
             waiting=[pod for pod in unbound if pod.scheduler == ours and not pod.host.is_gated],
             excused=sum(pod.scheduler != ours for pod in unbound)
-            + sum(each in controllers for each in succeeded),
-            succeeded=len(succeeded),
+            + sum(succeeded[each] for each in controllers),
+            succeeded=succeeded.total(),
         )

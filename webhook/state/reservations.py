@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from webhook.model.reservation import Purpose, Reservation
 
 # A reservation's source is the annotation that records it, or else this process's memory.
@@ -21,17 +19,12 @@ class ReservationIndex:
         self.active: dict[str, Reservation] = {}  # By UID.
         self.idle: dict[str, Reservation] = {}  # Of those, the ones whose pod is not about to be bound.
         self.idle_on: Counter[str] = Counter()  # How many of these each node has.
-        self.for_missing: dict[str, list[str]] = {}  # By gang, the UIDs that stand for its missing members.
         self._all: dict[str, dict[str, Reservation]] = {}
         self._changed = changed
 
     def get(self, uid: str, source: str = IN_MEMORY) -> Reservation | None:
         """A pod's reservation from one source. A record is there even after it has run out."""
         return self._all[uid].get(source) if uid in self._all else None
-
-    def missing(self, gang: str) -> list[Reservation]:
-        """The reservations for the members of a gang that do not exist."""
-        return [self.active[uid] for uid in self.for_missing.get(gang, ()) if uid in self.active]
 
     def put(self, uid: str, reservation: Reservation | None, source: str = IN_MEMORY) -> None:
         if reservation == self.get(uid, source):
@@ -42,15 +35,6 @@ class ReservationIndex:
         else:
             del sources[source]
         self._choose(uid)
-
-    def put_missing(self, gang: str, reservations: list[Reservation]) -> None:
-        uids = [f"{gang}/missing-{number}" for number in range(len(reservations))]
-        for uid in self.for_missing.pop(gang, [])[len(uids) :]:
-            self.put(uid, None)
-        for uid, each in zip(uids, reservations, strict=True):
-            self.put(uid, replace(each, allocation=replace(each.allocation, uid=uid)))
-        if uids:
-            self.for_missing[gang] = uids
 
     def drop(self, uid: str) -> None:
         if uid in self._all:

@@ -1,6 +1,6 @@
 """A cluster at one moment, as the reports need it, and its file format."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +13,10 @@ from webhook.model.policy import SOFT_NODE, Settings
 from webhook.model.text import printable, shortened
 from webhook.state.cache import ClusterCache
 from webhook.wire import keys
-from webhook.wire.disruption import DisruptionBudget
+from webhook.wire.disruption import DisruptionBudget, blocks_a_drain
 from webhook.wire.documents import decode_text, read_documents
 from webhook.wire.hosts import read_requests
+from webhook.wire.jobs import INDEX_FAILURES, Job
 from webhook.wire.limits import TooDeep
 from webhook.wire.lock import read_lock
 from webhook.wire.membership import GANG_KEYS, may_be_member
@@ -28,9 +29,11 @@ from webhook.wire.objects import (
     PodGroup,
     PriorityClass,
     ResourceQuota,
+    VolumeClaim,
 )
 from webhook.wire.requests import containers_of, device_requests
 from webhook.wire.times import read_time, write_time
+from webhook.wire.volumes import PersistentVolume, StorageClass
 
 FORMAT = 1
 
@@ -42,6 +45,7 @@ _KEPT_ANNOTATIONS = (
     SOFT_NODE,
     keys.PREDICATE_TIME,
     keys.SAFE_TO_EVICT,
+    INDEX_FAILURES,
     *GANG_KEYS,
 )
 _HOW = "make one with npugate snapshot, or kubectl get nodes,pods -A -o json"
@@ -56,7 +60,14 @@ class Snapshot(Struct):
     priority_classes: list[PriorityClass] = []
     pod_groups: list[PodGroup] = []
     budgets: list[DisruptionBudget] = []
-    has_budgets: bool = False  # Whether they were read, so that none means none.
+    jobs: list[Job] = []
+    claims: list[VolumeClaim] = []
+    volumes: list[PersistentVolume] = []
+    storage_classes: list[StorageClass] = []
+    # Whether these were read, so that none means none.
+    has_budgets: bool = False
+    has_jobs: bool = False
+    has_volumes: bool = False
     # By node, in thousandths, what the pods that are left out ask for. None: not known.
     other_requests: dict[str, dict[str, int]] | None = {}
     installed: dict[str, str] = {}  # The files of npugate's ConfigMap.
@@ -70,6 +81,15 @@ class Snapshot(Struct):
             cache.gangs.observe_pod_group((group.namespace, group.name), group.size)
         for pod in self.pods:
             cache.observe_pod(pod)
+        jobs = {job.uid: job for job in self.jobs}
+        for gang in cache.gangs.all() if jobs else ():
+            for uid in gang.jobs.keys() & jobs.keys():
+                cache.gangs.observe_job(gang.key, uid, jobs[uid].done)
+        listed: list[list[Any]] = [self.claims, self.volumes, self.storage_classes]
+        for store, items in zip(cache.volumes.stores, listed, strict=True):
+            store.is_known = self.has_volumes
+            for item in items:
+                store.observe(item)
         for quota in self.quotas:
             cache.quotas.observe(quota)
         for name, requests in (self.other_requests or {}).items():
@@ -78,7 +98,7 @@ class Snapshot(Struct):
             cache.unknown = ["taints and other pods' CPU and memory, which this snapshot lacks"]
         return cache
 
-    def sum_up(self, pod: Pod, settings: Settings) -> None:
+    def _sum_up(self, pod: Pod, settings: Settings) -> None:
         """Keeps only the CPU and memory of a pod that no report names."""
         if pod.spec.node_name and not pod.finished and self.other_requests is not None:
             sums = self.other_requests.setdefault(pod.spec.node_name, {})
@@ -86,7 +106,28 @@ class Snapshot(Struct):
                 if "," not in name:  # Those with a comma spell out the pod's labels.
                     sums[name] = sums.get(name, 0) + amount
 
-    def lock_holders(self) -> set[tuple[str, str]]:
+    def keep_pods(self, pods: Iterable[Pod], settings: Settings, also: str | None = None) -> None:
+        """Adds the pods that a report may name, and sums the others up. Nodes and budgets must be in."""
+        holders, budgets = self._lock_holders(), self.budgets_by_namespace()
+        for pod in pods:
+            named = pod.name == also or (pod.namespace, pod.name) in holders
+            if named or _is_reported_on(pod, settings) or blocks_a_drain(pod, budgets.get(pod.namespace, ())):
+                self.pods.append(pod)
+            else:
+                self._sum_up(pod, settings)
+
+    def keep_jobs(self, jobs: Iterable[Job]) -> None:
+        """Adds the Jobs that control one of the pods."""
+        controllers = {owner.uid for pod in self.pods if (owner := pod.controller)}
+        self.jobs += [job for job in jobs if job.uid in controllers]
+
+    def budgets_by_namespace(self) -> dict[str, list[DisruptionBudget]]:
+        budgets: dict[str, list[DisruptionBudget]] = {}
+        for budget in self.budgets:
+            budgets.setdefault(budget.namespace, []).append(budget)
+        return budgets
+
+    def _lock_holders(self) -> set[tuple[str, str]]:
         return {(lock.namespace, lock.pod) for node in self.nodes if (lock := read_lock(node))}
 
     def resolve_priority(self, pod: Pod) -> None:
@@ -107,6 +148,10 @@ _KINDS: dict[str, tuple[str, type[Object], str]] = {
     "PriorityClass": ("scheduling.k8s.io/v1", PriorityClass, "priority_classes"),
     "PodGroup": ("scheduling.x-k8s.io/v1alpha1", PodGroup, "pod_groups"),
     "PodDisruptionBudget": ("policy/v1", DisruptionBudget, "budgets"),
+    "Job": ("batch/v1", Job, "jobs"),
+    "PersistentVolumeClaim": ("v1", VolumeClaim, "claims"),
+    "PersistentVolume": ("v1", PersistentVolume, "volumes"),
+    "StorageClass": ("storage.k8s.io/v1", StorageClass, "storage_classes"),
 }
 
 
@@ -121,6 +166,8 @@ class _File(Struct, rename="camel"):
     other_requests: dict[str, dict[str, int]] | None = None
     installed: dict[str, str] = {}
     has_budgets: bool = False
+    has_jobs: bool = False
+    has_volumes: bool = False
     taken_at: str | None = None
 
 
@@ -132,7 +179,7 @@ def is_device_pod(pod: Pod, settings: Settings) -> bool:
     return True
 
 
-def is_reported_on(pod: Pod, settings: Settings) -> bool:
+def _is_reported_on(pod: Pod, settings: Settings) -> bool:
     if pod.finished:
         return pod.phase == "Succeeded" and keys.PLANNED_AT in pod.labels
     return is_device_pod(pod, settings) or may_be_member(pod.labels, pod.annotations)
@@ -164,6 +211,8 @@ def read_snapshot(data: bytes, now: float) -> Snapshot:
                 printable(f"items[{index}] cannot be read: {shortened(str(error), 120)}; {_HOW}")
             ) from None
     snapshot.has_budgets = file.has_budgets or bool(snapshot.budgets)
+    snapshot.has_jobs = file.has_jobs or bool(snapshot.jobs)
+    snapshot.has_volumes = file.has_volumes or bool(snapshot.claims and snapshot.volumes)
     if snapshot.pods and not snapshot.nodes:
         raise InputError(f"has pods but no nodes; {_HOW}")
     return snapshot
@@ -192,8 +241,12 @@ def write_snapshot(snapshot: Snapshot, vendors_keys: Collection[str] = ()) -> by
     file |= {"npugateSnapshot": FORMAT, "takenAt": write_time(snapshot.taken)}
     if snapshot.other_requests is not None:
         file |= {"otherRequests": snapshot.other_requests, "installed": snapshot.installed}
-    if snapshot.has_budgets:
-        file["hasBudgets"] = True
+    were_read = {
+        "hasBudgets": snapshot.has_budgets,
+        "hasJobs": snapshot.has_jobs,
+        "hasVolumes": snapshot.has_volumes,
+    }
+    file |= {key: True for key in were_read if were_read[key]}
     return msgspec.json.format(msgspec.json.encode(file | {"items": items}), indent=1) + b"\n"
 
 

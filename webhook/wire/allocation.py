@@ -81,6 +81,7 @@ def allocation_from(pod: Pod, node: str, record: Mapping[str, str], settings: Se
         scopes=read_scopes(pod, of_host),
         owner=sys.intern(pod.owner),
         gang=gang,
+        has_started=gang is not None and pod.has_started,
         allocated_at=(chips and read_unix_time(record.get(keys.ASSIGNED_TIME))) or 0.0,
         foreign=sharing is None,
         bound_at=(gang and pod.spec.node_name and read_unix_time(pod.labels.get(keys.PLANNED_AT))) or 0.0,

@@ -15,9 +15,10 @@ from webhook.wire.hosts import read_needs
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
 from webhook.wire.preferences import comma_list, read_device_policy, read_node_policy, read_weights
-from webhook.wire.quotas import read_scopes
+from webhook.wire.quotas import read_scopes, read_usage
 from webhook.wire.requests import Request, UnreadableField, containers_of, device_requests
 from webhook.wire.times import read_time
+from webhook.wire.volumes import read_claims
 
 T = TypeVar("T")
 
@@ -69,6 +70,8 @@ def read_pending_pod(pod: Pod, settings: Settings) -> PendingPod | None:
         scheduler=pod.spec.scheduler_name or "",
         gang=gang,
         scopes=read_scopes(pod, host.requests),
+        claims=read_claims(pod),
+        usage=read_usage(pod) if gang else (),
     )
 
 

@@ -2,14 +2,14 @@
 
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from webhook.model.catalogue import Catalogue
 from webhook.model.container import Kind, peak
 from webhook.model.errors import InputError
-from webhook.model.host import CORDON, GATES, ONE, SOLE, VOLUMES, HostNeeds, Requests, Taint
+from webhook.model.host import ANTI_AFFINITY, CORDON, GATES, ONE, SOLE, VOLUMES, HostNeeds, Requests, Taint
 from webhook.model.quantity import parse_quantity
 from webhook.wire.objects import NOTHING, Affinity, Node, Pod, PodTerm, Resources
 from webhook.wire.requests import Container
@@ -21,12 +21,16 @@ def read_needs(pod: Pod, containers: list[Container], catalogue: Catalogue) -> H
     spec = pod.spec
     nodes = spec.affinity and spec.affinity.node_affinity
     required = nodes.required if nodes else None
+    near, apart = _required_pod_terms(pod)
+    others = [term for term in apart if not _is_one_to_a_node(term, pod)]
     return HostNeeds(
         read_requests(pod, containers, catalogue),
         tuple((spec.node_selector or NOTHING).items()),
         (required.node_selector_terms or ()) if required else None,
         spec.tolerations or (),
         tuple(_unjudged(pod)),
+        bool(apart) and not others,
+        _has_hard_spread(pod) or any(_selects_itself(term, pod) for term in (*near, *others)),
     )
 
 
@@ -34,7 +38,7 @@ def read_requests(pod: Pod, containers: list[Container], catalogue: Catalogue) -
     by_container: dict[str, list[tuple[Kind, int]]] = {}
     totals = {"pods": ONE}
     for container in containers:
-        for name, amount in _requested(container.spec.resources).items():
+        for name, amount in requested(container.spec.resources).items():
             if name not in catalogue.resources:
                 by_container.setdefault(name, []).append((container.kind, thousandths(amount)))
         for port in container.spec.ports or ():
@@ -43,13 +47,12 @@ def read_requests(pod: Pod, containers: list[Container], catalogue: Catalogue) -
     for name, amounts in by_container.items():
         totals[name] = peak(amounts)
     if whole := pod.spec.resources:
-        for name, amount in _requested(whole).items():
+        for name, amount in requested(whole).items():
             if name not in totals or name in (whole.requests or NOTHING):
                 totals[name] = thousandths(amount)
     for name, amount in (pod.spec.overhead or NOTHING).items():
         totals[name] = totals.get(name, 0) + thousandths(amount)
-    apart = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
-    for term in (apart.required or ()) if apart else ():
+    for term in _required_pod_terms(pod)[1]:
         if _is_one_to_a_node(term, pod):
             totals[f"{SOLE}place for pods like it, {pod.namespace} {term.label_selector}"] = ONE
     return _shared(tuple([(name, amount) for name, amount in totals.items() if amount > 0]))
@@ -95,24 +98,40 @@ def _shared(requests: Requests) -> Requests:
     return requests
 
 
-def _requested(resources: Resources | None) -> Mapping[str, Any]:
+def requested(resources: Resources | None) -> Mapping[str, Any]:
     """A container's requests, where a limit with no request is the request too."""
     return {**(resources.limits or NOTHING), **(resources.requests or NOTHING)} if resources else NOTHING
 
 
+def _required_pod_terms(pod: Pod) -> tuple[Sequence[PodTerm], Sequence[PodTerm]]:
+    """The required terms of a pod's affinity to other pods, and of its anti-affinity."""
+    if pod.spec.affinity is None:
+        return (), ()
+    near, apart = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
+    return (near.required or ()) if near else (), (apart.required or ()) if apart else ()
+
+
+def _selects_itself(term: PodTerm, pod: Pod) -> bool:
+    return term.label_selector is not None and term.label_selector.matches(pod.labels)
+
+
 def _is_one_to_a_node(term: PodTerm, pod: Pod) -> bool:
-    selects_itself = term.label_selector is not None and term.label_selector.matches(pod.labels)
     narrowed = term.namespaces or term.namespace_selector or term.match_label_keys or term.mismatch_label_keys
-    return term.topology_key == _HOSTNAME and selects_itself and not narrowed
+    return term.topology_key == _HOSTNAME and _selects_itself(term, pod) and not narrowed
+
+
+def _has_hard_spread(pod: Pod) -> bool:
+    spreads = pod.spec.topology_spread_constraints or ()
+    return any(each.when_unsatisfiable != "ScheduleAnyway" for each in spreads)
 
 
 def _unjudged(pod: Pod) -> Iterator[str]:
-    spec, affinity = pod.spec, pod.spec.affinity or Affinity()
-    if affinity.pod_affinity and affinity.pod_affinity.required:
+    spec, (near, apart) = pod.spec, _required_pod_terms(pod)
+    if near:
         yield "pod affinity"
-    if affinity.pod_anti_affinity and affinity.pod_anti_affinity.required:
-        yield "pod anti-affinity"
-    if any(each.when_unsatisfiable != "ScheduleAnyway" for each in spec.topology_spread_constraints or ()):
+    if apart:
+        yield ANTI_AFFINITY
+    if _has_hard_spread(pod):
         yield "topology spread"
     if any(each.persistent_volume_claim or each.ephemeral for each in spec.volumes or ()):
         yield VOLUMES

@@ -31,6 +31,7 @@ ORIGINAL_REQUEST = "npugate.io/original-request"
 SHARING = "npugate.io/sharing"
 PREEMPTING = "npugate.io/preempting"
 PLAN = "npugate.io/plan"
+MISSING_MEMBERS = "npugate.io/missing-members"
 GANG, GANG_SIZE, RANK = "npugate.io/gang", "npugate.io/gang-size", "npugate.io/rank"
 PLANNED_AT = "npugate.io/planned-at"  # A label, on the members of gangs that npugate binds.
 WHOLE_MODULES = "npugate.io/whole-modules"  # A node's label: its operator vouches for its pairs.
@@ -59,6 +60,7 @@ _ALLOCATION = frozenset(
         SHARING,
         PREEMPTING,
         PLAN,
+        MISSING_MEMBERS,
     )
 )
 _ROW_SUFFIXES = (TO_ALLOCATE_SUFFIX, ALLOCATED_SUFFIX)

@@ -56,6 +56,7 @@ def read_membership(pod: Pod) -> Membership | None:
         block=read_number(annotations, keys.SP_BLOCK, 1) or 0,
         pod_group=pod_group,
         controller=owner.uid or "",
+        job=(owner.name or "") if owner.kind == "Job" else "",
         ordered_owner=ordered_owner,
         counted_in="" if in_lws or rank is not None else owner.name or "",
     )

@@ -163,9 +163,27 @@ class SpreadConstraint(Fields):
     when_unsatisfiable: str | None = None
 
 
+class ClaimSource(Fields):
+    claim_name: str | None = None
+
+
+class ClaimSpec(Fields):
+    storage_class_name: str | None = None
+    volume_name: str | None = None
+
+
+class VolumeClaim(Object):
+    spec: ClaimSpec | None = None
+
+
+class EphemeralSource(Fields):
+    volume_claim_template: VolumeClaim | None = None
+
+
 class Volume(Fields):
-    persistent_volume_claim: Fields | None = None
-    ephemeral: Fields | None = None
+    name: str | None = None
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
 
 
 class PodSpec(Fields):
@@ -204,10 +222,15 @@ class ContainerStatus(Fields):
     state: ContainerState | None = None
 
 
+class Restarts(Fields):
+    restart_count: int = 0
+
+
 class PodStatus(Fields):
     phase: str | None = None
     start_time: str | None = None
     init_container_statuses: list[ContainerStatus] | None = None
+    container_statuses: list[Restarts] | None = None
 
 
 class Pod(Object, kw_only=True):
@@ -217,6 +240,12 @@ class Pod(Object, kw_only=True):
     @property
     def phase(self) -> str:
         return (self.status and self.status.phase) or "Pending"
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the pod runs, and none of its containers has had to be restarted."""
+        statuses = (self.status and self.status.container_statuses) or ()
+        return self.phase == "Running" and not any(each.restart_count for each in statuses)
 
     @property
     def finished(self) -> bool:

@@ -1,17 +1,23 @@
-"""A ResourceQuota's device keys. The API server enforces `requests.*`, and only stores `limits.*`."""
+"""ResourceQuotas. The API server only stores `limits.*` on a device, so npugate enforces those."""
 
 from functools import lru_cache
 
 from msgspec import Struct
 
 from webhook.model.catalogue import MIB, Catalogue
-from webhook.model.host import Requests, Requirement, Scopes
+from webhook.model.container import Kind, peak
+from webhook.model.host import ONE, Requests, Requirement, Scopes
 from webhook.model.quantity import parse_quantity
-from webhook.model.quota import Limit
-from webhook.wire.objects import NOTHING, Affinity, Pod, ResourceQuota
+from webhook.model.quota import Limit, in_scope
+from webhook.wire.hosts import requested, thousandths
+from webhook.wire.objects import NOTHING, Affinity, Pod, ResourceQuota, Resources
+from webhook.wire.requests import containers_of
 
 # Sixteen devices have 2^20 MiB between them, but no quota is for 2^30: that much was meant as bytes.
 _BYTES_FROM = 2**30
+_STANDARD = ("cpu", "memory", "ephemeral-storage")
+_LIMITED = {f"limits.{name}" for name in _STANDARD}
+_SYNONYMS = {"count/pods": "pods"} | {name: f"requests.{name}" for name in _STANDARD}
 
 
 def read_quota(quota: ResourceQuota, catalogue: Catalogue) -> list[Limit]:
@@ -25,25 +31,48 @@ def read_quota(quota: ResourceQuota, catalogue: Catalogue) -> list[Limit]:
         amount = int(parse_quantity(quantity))
         if dimension == "memory":
             limits[resource] = amount // MIB if amount >= _BYTES_FROM else amount * chip.memory_factor
-        elif dimension == "cores":
+        else:
             limits[resource] = amount
     return [Limit(resource, amount, _scope(quota)) for resource, amount in limits.items()]
 
 
-class RequestQuota(Struct, frozen=True):
-    resource: str
+class CreationQuota(Struct, frozen=True):
+    """A quota past which the API server creates no pod. Its amounts are in thousandths."""
+
+    key: str  # As written.
     hard: int
     used: int
     scope: tuple[Requirement, ...]
 
+    @property
+    def left(self) -> int:
+        return max(self.hard - self.used, 0)
 
-def read_request_quotas(quota: ResourceQuota, catalogue: Catalogue) -> list[RequestQuota]:
+    def charge(self, usage: Requests, scopes: Scopes) -> int:
+        """What a pod with this usage, and in these scopes, counts against the quota."""
+        key = _SYNONYMS.get(self.key, self.key)
+        return dict(usage).get(key, 0) if in_scope(self.scope, scopes) else 0
+
+
+def read_creation_quotas(quota: ResourceQuota) -> list[CreationQuota]:
     spec, used = quota.spec, (quota.status and quota.status.used) or NOTHING
     return [
-        RequestQuota(resource, int(parse_quantity(hard)), int(parse_quantity(used.get(key))), _scope(quota))
+        CreationQuota(key, thousandths(hard), thousandths(used.get(key, 0)), _scope(quota))
         for key, hard in ((spec and spec.hard) or NOTHING).items()
-        if (resource := key.removeprefix("requests.")) != key and resource in catalogue.resources
+        if key == "pods" or key in _SYNONYMS or key in _LIMITED or key.startswith("requests.")
     ]
+
+
+def read_usage(pod: Pod) -> Requests:
+    """What the API server's quotas count for a pod, by their keys and in thousandths."""
+    amounts: dict[str, list[tuple[Kind, int]]] = {"pods": [("app", ONE)]}
+    for container in containers_of(pod):
+        resources = container.spec.resources or Resources()
+        limits = {f"limits.{name}": amount for name, amount in (resources.limits or NOTHING).items()}
+        written = {f"requests.{name}": amount for name, amount in requested(resources).items()}
+        for key, amount in (written | {key: limits[key] for key in limits.keys() & _LIMITED}).items():
+            amounts.setdefault(key, []).append((container.kind, thousandths(amount)))
+    return tuple((key, peak(each)) for key, each in sorted(amounts.items()))
 
 
 def read_scopes(pod: Pod, requests: Requests) -> Scopes:

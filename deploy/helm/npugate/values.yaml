@@ -45,10 +45,10 @@ scheduler:
   replicas: 2
   # Lets a pod that does not fit evict pods of lower priority, and grants the right to evict.
   preemption: false
-  # Room is kept for a request that has waited this long; 0 never keeps any. It is given up after reserveFor.
+  # Room is reserved for a request that has waited this long; 0 reserves none. It is given up after reserveFor.
   reserveAfter: 10m
   reserveFor: 2h
-  # How long room is kept for a gang's missing members.
+  # How long room is reserved for a gang's missing members.
   gangTimeout: 2m
   # Evicts a gang that is still partial after that, and grants the right to evict.
   evictPartialGangs: false

@@ -26,8 +26,12 @@ def _enforced_key(key: str, workload: Workload) -> str:
     known = settings.catalogue.resources | settings.aliases.resources
     if name not in known and name not in mindcluster.FAMILIES and not mindcluster.names_one_chip(name):
         name = nearest(name, [*known, *mindcluster.FAMILIES])
-    # The API server enforces requests on anything, and the scheduler limits on memory and cores.
-    by_scheduler = name in known and known[name][1] != "count" and not key.startswith("requests.")
+    # The API server enforces requests on anything. Of the schedulers, only npugate's limits a count.
+    is_count = name not in known or known[name][1] == "count"
+    counts = (
+        key.startswith("limits.") and name in settings.catalogue.resources and not settings.admission_only
+    )
+    by_scheduler = not key.startswith("requests.") and (counts or not is_count)
     return f"{'limits' if by_scheduler else 'requests'}.{name}"
 
 

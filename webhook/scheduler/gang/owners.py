@@ -1,70 +1,103 @@
-"""Tells whether a gang's workload makes its later members only once the earlier ones run."""
+"""Asks the workloads of a gang that lacks members whether those are done, or are yet to be made."""
 
 import asyncio
-import logging
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.admission.review import review_manifest
 from webhook.admission.workloads import Field
 from webhook.kube.api import ApiError, resource_path
 from webhook.kube.informers import Informers
+from webhook.kube.isolation import isolated
 from webhook.kube.watch import decode
 from webhook.model.demand import Demand, PendingPod
-from webhook.model.errors import InputError
 from webhook.model.gang import Gang
+from webhook.model.host import Claim
 from webhook.wire.demands import read_pending_pod
+from webhook.wire.jobs import Job
 
-_GROUPS = {"statefulsets": "apis/apps/v1", "leaderworkersets": "apis/leaderworkerset.x-k8s.io/v1"}
+_GROUPS = {
+    "jobs": "apis/batch/v1",
+    "statefulsets": "apis/apps/v1",
+    "leaderworkersets": "apis/leaderworkerset.x-k8s.io/v1",
+}
 _EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/exclusive-topology"
-_OBJECTS = msgspec.json.Decoder(dict[str, Any])
+_OBJECTS, _JOBS = msgspec.json.Decoder(dict[str, Any]), msgspec.json.Decoder(Job)
 _FRESH_SECONDS = 30
+_POLL_SECONDS = 1
 _NO_NEEDS = PendingPod("", "", "", Demand(()), ())
 
-log = logging.getLogger(__name__)
+
+class _Reading(Struct):
+    gang: Gang  # As it was then.
+    at: float
+    template: PendingPod | None = None
 
 
 class Owners:
     def __init__(self, informers: Informers) -> None:
         self._informers, self._cache = informers, informers.cache
-        self._templates: dict[str, tuple[PendingPod | None, float]] = {}  # By gang, with when it was read.
-        self._wanted: asyncio.Queue[tuple[Gang, tuple[str, str]]] = asyncio.Queue()
+        self._readings: dict[str, _Reading] = {}  # By gang.
+        self._is_wanted = asyncio.Event()
 
     def template_of_absent(self, gang: Gang) -> PendingPod | None:
         """What the members yet to be made will be like. None if they come in any case, or that is unknown."""
-        pods = gang.waiting or gang.bound
-        owner = pods[0].gang.ordered_owner if pods and pods[0].gang else None
-        if owner is None or len(gang.waiting) >= gang.missing:
-            return None
-        template, read_at = self._templates.get(gang.key, (None, 0.0))
-        if read_at < self._informers.now() - _FRESH_SECONDS:
-            self._templates[gang.key] = template, self._informers.now()
-            self._wanted.put_nowait((gang, owner))
-        return template
+        if self._is_due(gang):
+            self._is_wanted.set()
+        reading = self._readings.get(gang.key)
+        return reading.template if reading and len(gang.waiting) < gang.missing else None
 
     async def run(self) -> None:
         while True:
-            gang, (plural, name) = await self._wanted.get()
-            try:
-                path = resource_path(plural, gang.namespace, name, _GROUPS[plural])
-                template = self._template(
-                    gang, decode(await self._informers.api.request("GET", path), _OBJECTS)
-                )
-            except (ApiError, InputError) as error:
-                log.debug("workload not read", extra={"gang": gang.label, "cause": str(error)})
-                template = None
-            self._templates = {
-                key: entry for key, entry in self._templates.items() if self._cache.gangs.get(key)
-            }
-            self._templates[gang.key] = template, self._informers.now()
-            if template:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._is_wanted.wait(), _POLL_SECONDS)
+            self._is_wanted.clear()
+            gangs = self._cache.gangs
+            self._readings = {key: reading for key, reading in self._readings.items() if gangs.get(key)}
+            for gang in filter(self._is_due, gangs.all()):
+                with isolated("reading a gang's workload", gang.label):
+                    await self.read(gang)
+
+    async def read(self, gang: Gang) -> None:
+        earlier = self._readings.get(gang.key)
+        reading = self._readings[gang.key] = _Reading(
+            gang, self._informers.now(), earlier.template if earlier else None
+        )
+        for uid, name in gang.jobs.items():
+            if (body := await self._get(gang, "jobs", name)) and (job := decode(body, _JOBS)).uid == uid:
+                self._cache.gangs.observe_job(gang.key, uid, job.done)
+        if owner := _ordered_owner(gang):
+            body = await self._get(gang, *owner)
+            template = self._template(gang, decode(body, _OBJECTS)) if body else None
+            if template != reading.template:
+                reading.template = template
                 self._cache.changes.freed_anywhere()
 
+    def _is_due(self, gang: Gang) -> bool:
+        if len(gang.waiting) >= gang.missing or not gang.is_ours:
+            return False
+        reading = self._readings.get(gang.key)
+        if reading and reading.at > self._informers.now() - _FRESH_SECONDS:
+            return reading.gang is not gang and bool(gang.jobs)
+        return bool(gang.jobs or _ordered_owner(gang))
+
+    async def _get(self, gang: Gang, plural: str, name: str) -> bytes | None:
+        try:
+            return await self._informers.api.request(
+                "GET", resource_path(plural, gang.namespace, name, _GROUPS[plural])
+            )
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        return None
+
     def _template(self, gang: Gang, workload: dict[str, Any]) -> PendingPod | None:
-        spec, settings = Field(workload)["spec"], self._cache.settings
-        within = Field(workload)["metadata"]["annotations"][_EXCLUSIVE_TOPOLOGY].text
+        spec, metadata, settings = Field(workload)["spec"], Field(workload)["metadata"], self._cache.settings
+        within = metadata["annotations"][_EXCLUSIVE_TOPOLOGY].text
         if workload.get("kind") == "StatefulSet":
             is_ordered = (
                 spec["podManagementPolicy"].text != "Parallel" and spec["replicas"].count(1) >= gang.size
@@ -74,10 +107,23 @@ class Owners:
         known = (gang.waiting or gang.bound)[0]
         if not is_ordered or known.gang is None:
             return None
-        batches = review_manifest(workload, gang.namespace, settings).pods
-        # A workload with none of our devices has no batches, and its leader must not wait for ever.
-        template = (read_pending_pod(batches[-1].pod, settings) if batches else None) or _NO_NEEDS
-        member = replace(known.gang, within=within)
-        return replace(
-            template, namespace=gang.namespace, priority=known.priority, created=known.created, gang=member
-        )
+        name = f"{metadata['name'].text}-0"
+        classes = {
+            each["metadata"]["name"].text: each["spec"]["storageClassName"].text
+            for each in spec["volumeClaimTemplates"].children()
+        }
+        template = _NO_NEEDS  # The leader of a workload with none of our devices must not wait for ever.
+        for batch in review_manifest(workload, gang.namespace, settings).pods[-1:]:
+            batch.pod.metadata = replace(batch.pod.meta, name=name)
+            batch.pod.spec.volumes = [
+                each for each in batch.pod.spec.volumes or () if each.name not in classes
+            ]
+            template = read_pending_pod(batch.pod, settings) or _NO_NEEDS
+        claims = (*template.claims, *(Claim(f"{key}-{name}", True, kind) for key, kind in classes.items()))
+        template = replace(template, name=name, claims=claims, gang=replace(known.gang, within=within))
+        return replace(template, namespace=gang.namespace, priority=known.priority, created=known.created)
+
+
+def _ordered_owner(gang: Gang) -> tuple[str, str] | None:
+    membership = (gang.waiting or gang.bound)[0].gang
+    return membership.ordered_owner if membership else None

@@ -145,7 +145,7 @@ class Permits:
         why = self._no_longer_fits(permit)
         if failures or why:
             self.reject(
-                permit, str(next(iter(failures), None) or why or "another scheduler has planned for it")
+                permit, str(next(iter(failures), None) or why or "its pods or their devices have changed")
             )
         if not permit.outcome.done():
             self.backoffs.pop(permit.gang, None)
@@ -156,11 +156,12 @@ class Permits:
                 await self._records.erase_plan(pod)
 
     async def _catch_up(self, permit: Permit, version: int) -> list[BaseException]:
-        """Learns what another leader has bound while this one was paused. Returns the errors."""
+        """Records the missing members, and learns what another leader has bound. Returns the errors."""
         namespace = next(iter(permit.pods.values())).namespace
         nodes = set(self.nodes(permit.gang).values())
-        reads = (self._informers.catch_up(version, node, namespace) for node in nodes)
-        return [each for each in await asyncio.gather(*reads, return_exceptions=True) if each]
+        calls = [self._informers.catch_up(version, node, namespace) for node in nodes]
+        calls.append(self._records.write_missing(permit.gang))
+        return [each for each in await asyncio.gather(*calls, return_exceptions=True) if each]
 
     def _no_longer_fits(self, permit: Permit) -> str | None:
         members = [Member(pod, frozenset(), passed_filters=True) for pod in permit.pods.values()]

@@ -13,7 +13,6 @@ from webhook.kube.informers import Informers
 from webhook.model.demand import PendingPod
 from webhook.model.gang import Gang
 from webhook.model.group import Group, Member, alone
-from webhook.model.host import VOLUMES
 from webhook.report.gang_shortage import gang_shortage
 from webhook.scheduler.bind import Binder
 from webhook.scheduler.gang.owners import Owners
@@ -31,6 +30,7 @@ class Wait(Struct, frozen=True):
     why: str
     until: float = math.inf  # It is worth trying again then, even if no room has appeared.
     group: Group | None = None  # Set if the gang is all there, and only lacks room.
+    lacks_room: bool = False  # Likewise, but also where it was told so before.
 
 
 class _Offers(Struct):
@@ -72,7 +72,7 @@ class GangPlanner:
         if known.refusal:
             refused, version, members, wait = known.refusal
             if refused is gang and version >= self._cache.changes.last_freed and pod.uid in members:
-                return Wait(wait.why)
+                return Wait(wait.why, lacks_room=True)
         group = self.group_of(gang, pod)
         if isinstance(group, Wait):
             return group
@@ -82,9 +82,9 @@ class GangPlanner:
             return self._answer(permit, pod, offered), list(permit.pods)
         why = f"gang {gang.name} {gang_shortage(simulation, group)}"
         if self._binder.stalled_nodes() or simulation.search_budget.steps_left <= 0:
-            return Wait(why, self._informers.now() + _LOOK_AGAIN_SECONDS, group)
+            return Wait(why, self._informers.now() + _LOOK_AGAIN_SECONDS, group, True)
         members = frozenset(each.uid for each in group.present)
-        known.refusal = gang, self._cache.changes.version, members, Wait(why, group=group)
+        known.refusal = gang, self._cache.changes.version, members, Wait(why, group=group, lacks_room=True)
         return known.refusal[3]
 
     def group_of(self, gang: Gang, pod: PendingPod, wide: Aim | None = None) -> Group | Wait:
@@ -108,9 +108,24 @@ class GangPlanner:
         """The group to make room for. Its offers count only where it has needs that are not judged here."""
         if gang := self.gang_of(pod):
             group = self.group_of(gang, pod, aim)
-            return group if isinstance(group, Group) else None
-        nodes = self._cache.nodes_for(pod.host) if _is_judged(pod, aim) else offered
+            return (
+                group if isinstance(group, Group) and (aim != "preemption" or self._is_sure(group)) else None
+            )
+        nodes = self._cache.nodes_for(pod) if self._is_judged(pod, aim) else offered
         return alone(pod, nodes) if nodes and pod.demand.chips else None
+
+    def _is_judged(self, pod: PendingPod, aim: Aim) -> bool:
+        """Whether npugate can tell a pod's nodes itself. For an eviction it takes kube-scheduler's word."""
+        return not (pod.host.unjudged if aim == "preemption" else self._cache.unjudged(pod))
+
+    def _is_sure(self, group: Group) -> bool:
+        """Whether a group needs only room. kube-scheduler judges only members that exist, each alone."""
+        if group.within or len(group.members) == 1:
+            return True
+        return not any(
+            member.pod.host.has_peer_rules or (member.absent and self._cache.unjudged(member.pod))
+            for member in group.members
+        )
 
     def _group(self, gang: Gang, pod: PendingPod, under_way: dict[str, str], wide: Aim | None) -> Group | str:
         known, stalled = self._offers.get(gang.key, _Offers()), self._binder.stalled_nodes()
@@ -120,8 +135,8 @@ class GangPlanner:
             key = _equivalence_class(member)
             if key not in usable:
                 nodes = known.passed.get(key)
-                if wide and _is_judged(member, wide):
-                    nodes = self._cache.nodes_for(member.host)
+                if wide and self._is_judged(member, wide):
+                    nodes = self._cache.nodes_for(member)
                 elif wide and key in known.reachable:
                     nodes = known.reachable[key] | (nodes or frozenset())
                 usable[key] = nodes - stalled if nodes and stalled else nodes
@@ -163,11 +178,6 @@ class GangPlanner:
         if permit.within:
             offered &= self._cache.nodes_beside(reservation.allocation.node, permit.within)
         return list(Options(simulation, Member(pod, offered)).fitting()) or [reservation.allocation.node]
-
-
-def _is_judged(pod: PendingPod, aim: Aim) -> bool:
-    """Whether npugate can tell the pod's nodes by itself, well enough for this aim."""
-    return not pod.host.unjudged or (aim == "reservation" and pod.host.unjudged == (VOLUMES,))
 
 
 def _equivalence_class(pod: PendingPod) -> object:

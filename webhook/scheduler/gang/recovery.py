@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from functools import partial
 
 from msgspec import Struct
 
@@ -9,13 +10,20 @@ from webhook.filter.members import group_for
 from webhook.filter.placing import place_group
 from webhook.kube.events import Events, PodIdentity
 from webhook.kube.informers import Informers
+from webhook.kube.isolation import isolated
+from webhook.kube.pods import touch_pod
 from webhook.model.gang import Gang
 from webhook.model.group import Group
 from webhook.model.reservation import Purpose
-from webhook.scheduler.eviction import evict
+from webhook.scheduler.eviction import Eviction, evict
 from webhook.scheduler.gang.owners import Owners
 from webhook.scheduler.gang.planner import GangPlanner
+from webhook.scheduler.leader import Leader
 from webhook.scheduler.reservations import Reservations
+
+_RETRY_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 30
+_ECHO_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +31,11 @@ log = logging.getLogger(__name__)
 class _Partial(Struct):
     progressed: float  # When the gang last got further.
     seen: float  # When this process saw that.
-    reported: bool = False
+    version: int = -1  # Of the cache, when room for the members not made yet was last looked for.
+    told: str = ""  # The last event's words.
+    retry_at: float = 0
+    tries: int = 0
+    is_half_evicted: bool = False
 
 
 class Recovery:
@@ -33,10 +45,12 @@ class Recovery:
         reservations: Reservations,
         gangs: GangPlanner,
         owners: Owners,
+        leader: Leader,
         events: Events,
     ) -> None:
         self._informers, self._cache = informers, informers.cache
-        self._reservations, self._gangs, self._owners, self._events = reservations, gangs, owners, events
+        self._reservations, self._gangs, self._owners = reservations, gangs, owners
+        self._leader, self._events = leader, events
         self._partial: dict[str, _Partial] = {}
         self.tally: Counter[str] = Counter()
 
@@ -44,48 +58,87 @@ class Recovery:
         earlier, self._partial = self._partial, {}
         for gang in self._cache.gangs.all():
             if gang.is_ours and (progressed := gang.partial_since()) is not None:
-                known, now = earlier.get(gang.key), self._informers.now()
-                is_same = known is not None and known.progressed == progressed
-                self._partial[gang.key] = known if known and is_same else _Partial(progressed, now)
+                known = earlier.get(gang.key)
+                # The replacements of evicted members are no progress.
+                stands = known is not None and (known.progressed == progressed or known.is_half_evicted)
+                self._partial[gang.key] = (
+                    known if known and stands else _Partial(progressed, self._informers.now())
+                )
         for key, state in self._partial.items():
-            if current := self._cache.gangs.get(key):
-                await self._see_to(current, state)
+            if (current := self._cache.gangs.get(key)) and current.partial_since() is not None:
+                with isolated("seeing to a partial gang", current.label):
+                    await self._see_to(current, state)
 
     async def _see_to(self, gang: Gang, state: _Partial) -> None:
-        now, timeout = self._informers.now(), gang.patience(self._cache.settings)
+        now, settings = self._informers.now(), self._cache.settings
+        timeout = gang.patience(settings)
         if now < state.seen + timeout:
-            if now < state.progressed + timeout:
-                self._reserve_for_absent(gang)
-        elif not state.reported and not self._gangs.permits.nodes(gang.key):
+            if now < state.progressed + timeout and state.version < self._cache.changes.last_freed:
+                self._reserve_for_absent(gang, state.progressed + timeout)
+                state.version = self._cache.changes.version
+        elif now >= state.retry_at and not self._gangs.permits.nodes(gang.key):
+            state.retry_at = now + min(_RETRY_SECONDS * 2**state.tries, _LONGEST_RETRY_SECONDS)
+            state.tries = min(state.tries + 1, 8)
             self._reservations.release_missing(gang.key, Purpose.MISSING_MEMBER)
-            await self._report(gang)
-            state.reported = True
+            result = Eviction()
+            try:
+                if settings.evict_partial_gangs and gang.waiting:
+                    result = await evict(self._informers.api, gang.bound, partial(self._is_stuck, gang))
+                    state.is_half_evicted |= bool(result.evicted and (result.protected or result.error))
+            finally:
+                self._report(gang, state, result)
 
-    def _reserve_for_absent(self, gang: Gang) -> None:
-        if gang.waiting or self._cache.reservations.missing(gang.key):
+    def _reserve_for_absent(self, gang: Gang, until: float) -> None:
+        if gang.waiting or self._cache.missing.of(gang.key):
             return
         template = self._owners.template_of_absent(gang)
         group = template and group_for(gang, None, self._cache, lambda _: None, template=template)
-        if isinstance(group, Group) and (candidates := place_group(self._informers.simulation(), group)):
-            self._gangs.permits.reserve(group, candidates)
+        if isinstance(group, Group):
+            candidates = place_group(self._informers.simulation().as_seen_by(group), group)
+            self._reservations.for_absent(group, candidates, Purpose.MISSING_MEMBER, until)
 
-    async def _report(self, gang: Gang) -> None:
-        evicts = self._cache.settings.evict_partial_gangs and bool(gang.waiting)
-        outcome = (
-            "its bound members are evicted"
-            if evicts
-            else "its reserved room is freed; delete its pods to free the rest"
-        )
-        message = f"gang {gang.name} has only {len(gang.bound)} of {gang.size} members bound, so {outcome}"
-        self.tally["partial"] += 1
-        log.warning(
-            "gang left partial", extra={"gang": gang.label, "bound": len(gang.bound), "size": gang.size}
-        )
-        told: list[PodIdentity] = [*gang.waiting[:1], *gang.bound[:1]]
+    async def _is_stuck(self, gang: Gang) -> bool:
+        """Whether, once this replica has caught up, it still leads and the gang still cannot be completed."""
+        informers, first = self._informers, gang.waiting[0]
+        await self._leader.refresh()
+        await self._owners.read(gang)
+        written = await touch_pod(informers.api, first.namespace, first.name, first.uid)
+        if not written or not await informers.until(
+            lambda: informers.pods_version >= written.version, _ECHO_SECONDS
+        ):
+            return False
+        now = self._cache.gangs.get(gang.key)
+        if not (self._leader.leads and informers.current and now and now.waiting and now.partial_since()):
+            return False
+        own = filter(None, (self._cache.reservations.active.get(pod.uid) for pod in now.waiting))
+        if [pod.uid for pod in now.bound] != [pod.uid for pod in gang.bound] or any(
+            each.purpose != Purpose.WAITER for each in own
+        ):
+            return False
+        group = self._gangs.group_of(now, now.waiting[0])
+        return not (isinstance(group, Group) and place_group(informers.simulation().as_seen_by(group), group))
+
+    def _report(self, gang: Gang, state: _Partial, result: Eviction) -> None:
+        """Says what was done with a gang that stayed partial, unless that was said last time."""
+        count = f"{len(gang.bound)} of {gang.size} members bound"
+        message = f"gang {gang.name} has only {count}, so {_outcome(gang, result)}"
+        if message == state.told or (state.told and result == Eviction()):
+            return
+        self.tally["partial"] += not state.told
+        state.told = message
+        log.warning("gang left partial", extra={"gang": gang.label, "outcome": message})
+        told: list[PodIdentity] = [*gang.waiting[:1], *(result.evicted or gang.bound[:1])]
         for pod in told:
             self._events.record(pod, "GangPartial", message, warning=True)
 
-        async def is_unchanged() -> bool:
-            return evicts and self._cache.gangs.get(gang.key) is gang
 
-        await evict(self._informers.api, gang.bound, is_unchanged)
+def _outcome(gang: Gang, result: Eviction) -> str:
+    obstacle = "a disruption budget" if result.protected else f"an error ({result.error})"
+    if not result.protected and not result.error:
+        if result.evicted:
+            return "its bound members are evicted"
+        late = f" ({gang.unstarted.name} has not started)" if gang.unstarted else ""
+        return f"no room is reserved for the others any more{late}; delete its pods to free the rest"
+    if result.evicted:
+        return f"{len(result.evicted)} of those went; {obstacle} stopped the others, which are tried again"
+    return f"they are to be evicted; none is yet, since {obstacle} does not let them all go"

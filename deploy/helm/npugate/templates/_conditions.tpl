@@ -50,7 +50,8 @@ oldObject.spec.?nodeSelector.orValue({}).exists(key, !(key in object.spec.?nodeS
 {{/* The allocation annotations that have fixed names, as JSON. Takes the catalogue. */}}
 {{- define "npugate.allocationKeys" -}}
 {{- $keys := list "hami.io/vgpu-node" "hami.io/vgpu-time" "hami.io/bind-time" "hami.io/bind-phase" "predicate-time"
-  "hami.io/amd-cu-allocated" "npugate.io/sharing" "npugate.io/preempting" "npugate.io/plan" }}
+  "hami.io/amd-cu-allocated" "npugate.io/sharing" "npugate.io/preempting" "npugate.io/plan"
+  "npugate.io/missing-members" }}
 {{- range .chips }}
   {{- $keys = append $keys (printf "huawei.com/%s" .) }}
 {{- end }}

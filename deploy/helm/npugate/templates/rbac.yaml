@@ -81,6 +81,8 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ index (include "npugate.pluginConfig" . | splitList "/") 1 | quote }}]
     verbs: [get]
+  # A Job knows which members of its gang are done, after their pods have been deleted.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   # These may make a gang's later members only once the first one runs.
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
