@@ -1,8 +1,13 @@
 """What the tests of gangs share."""
 
+import json
+import subprocess
+
 from tests.offline import C910
 from tests.sandbox import manifests, wait_for
 from tests.sandbox.manifests import SUPER_POD
+from tests.sandbox.process import isolated_env
+from tests.sandbox.release import NPUGATE
 from tests.sandbox.site import SITE_LABEL
 
 WHOLE = {C910: 16}
@@ -51,12 +56,13 @@ def kept(site, process, purpose):
     return process.status.get("/v1/kept", namespace=site.name, purpose=purpose)["items"]
 
 
-def workload(site, kind, spec, container=WHOLE, api_version="apps/v1", **annotations):
-    pod_spec = manifests.pod("", container, nodeSelector={SITE_LABEL: site.name})["spec"]
+def workload(site, kind, spec, container=WHOLE, api_version="apps/v1", name="w", pod=None, **annotations):
+    """A workload whose pods have the label app=<name>. `pod` holds more fields of their spec."""
+    pod_spec = manifests.pod("", container, nodeSelector={SITE_LABEL: site.name}, **pod or {})["spec"]
     pod_spec |= {"restartPolicy": "Never"} if kind == "Job" else {}
-    template = {"metadata": {"labels": {"app": "w"}, "annotations": annotations}, "spec": pod_spec}
-    selector = {} if kind == "Job" else {"selector": {"matchLabels": {"app": "w"}}}
-    metadata = {"name": "w", "namespace": site.name}
+    template = {"metadata": {"labels": {"app": name}, "annotations": annotations}, "spec": pod_spec}
+    selector = {} if kind == "Job" else {"selector": {"matchLabels": {"app": name}}}
+    metadata = {"name": name, "namespace": site.name}
     return {
         "apiVersion": api_version,
         "kind": kind,
@@ -92,3 +98,50 @@ def volumes_on(site, *names):
 
 def pods_of(site, count):
     return wait_for(lambda: len(pods := site.api.items(site.pods_path)) == count and pods, f"{count} pods")
+
+
+def pod_named(site, name):
+    path = f"{site.pods_path}/{name}"
+    return wait_for(lambda: site.api.answers(path) and site.api.get(path), f"{name} to be made")
+
+
+def said(site, reason):
+    """The messages of the namespace's events with this reason."""
+    events = site.api.items(f"/api/v1/namespaces/{site.name}/events", fieldSelector=f"reason={reason}")
+    return [event["message"] for event in events]
+
+
+def protect(site, spec, **labels):
+    """A disruption budget on the pods with these labels, once its controller has counted them."""
+    metadata, spec = {"name": "keep", "namespace": site.name}, spec | {"selector": {"matchLabels": labels}}
+    budget = site.api.create(
+        {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
+    )
+    wait_for(lambda: site.api.refresh(budget)["status"]["currentHealthy"], "the disruption controller")
+    return budget
+
+
+def counted_quota(site, hard):
+    """A quota, once its controller has counted what is used."""
+    quota = site.quota(hard)
+    wait_for(lambda: site.api.refresh(quota)["status"].get("used", {}).keys() >= hard.keys(), "the quota")
+
+
+def npugate(plane, site, *words):
+    """What a command says of the site's namespace, in JSON."""
+    command = [NPUGATE, *words, "--kubeconfig", plane.kubeconfig, "-n", site.name, "-o", "json"]
+    done = subprocess.run(command, capture_output=True, env=isolated_env(), timeout=60, text=True)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)
+
+
+def audit(plane, site):
+    return {fault["check"]: fault["message"] for fault in npugate(plane, site, "audit")["items"]}
+
+
+def after_preemption(site):
+    """The bound pods. Preemptors go one at a time, highest first, so all before this last have had a turn."""
+    site.node("Ascend910A", 1)
+    site.served(site.pod({"Ascend910A": 1}, name="marker"))
+    end(site, site.served(site.pod({"Ascend910A": 1}, name="last", priorityClassName="p1")))
+    return bound(site)

@@ -1,16 +1,12 @@
 """Gangs that lose a process, a plugin or a die in mid-bind, and gangs under an older configuration."""
 
-import json
-import subprocess
-
 import pytest
 
-from tests.cluster.gangs import WHOLE, bound, end, gang, kept, member, nodes, placed
+from tests.cluster.gangs import WHOLE, audit, bound, end, gang, kept, member, nodes, placed
 from tests.offline import C910
 from tests.sandbox import wait_for
 from tests.sandbox.manifests import annotations_of, inventory_key, node
-from tests.sandbox.process import isolated_env
-from tests.sandbox.release import NPUGATE
+from webhook.wire.keys import MISSING_MEMBERS
 
 VALUES = {"scheduler": {"gangTimeout": "8s"}}
 
@@ -18,12 +14,6 @@ VALUES = {"scheduler": {"gangTimeout": "8s"}}
 @pytest.fixture(scope="module", autouse=True)
 def kube_scheduler(release, extender_process):
     return release.start_kube_scheduler(extender_process)
-
-
-def audit(control_plane, site):
-    command = [NPUGATE, "audit", "--kubeconfig", control_plane.kubeconfig, "-n", site.name, "-o", "json"]
-    done = subprocess.run(command, capture_output=True, env=isolated_env(), timeout=60)
-    return [fault["check"] for fault in json.loads(done.stdout)["items"]]
 
 
 def held_in_mid_bind(site, size=2):
@@ -75,7 +65,7 @@ def test_a_gang_that_cannot_be_completed_is_reported_and_nothing_is_evicted(
     end(site, blocker)
     [left] = [pod for pod in pods if pod["metadata"]["name"] not in bound(site)]
     assert "has only 1 of 2 members bound" in site.event(left, "GangPartial")["message"]
-    wait_for(lambda: audit(control_plane, site) == ["partial-gang"], "audit to report it")
+    wait_for(lambda: list(audit(control_plane, site)) == ["partial-gang"], "audit to report it")
     site.served(site.pod({C910: 2}, name="single"))
     assert len(bound(site)) == 2
 
@@ -87,6 +77,16 @@ def test_a_seat_is_kept_only_for_a_while(site, extender, extender_process):
     end(site, pods[0])
     wait_for(lambda: kept(site, extender_process, "seat"), "a seat")
     site.served(site.pod(WHOLE))
+
+
+def test_a_lost_members_room_outlives_a_restart(site, extender, extender_process):
+    nodes(site, extender, None, None)
+    pods = gang(site, "g", 2)
+    placed(site, pods)
+    end(site, pods[0])
+    wait_for(lambda: MISSING_MEMBERS in annotations_of(site.api.refresh(pods[1])), "the record")
+    extender_process.restart()
+    assert [each["gang"] for each in kept(site, extender_process, "seat")] == ["g"]
 
 
 def test_with_leave_a_partial_gang_is_evicted(site, extender, release, extender_process, kube_scheduler):

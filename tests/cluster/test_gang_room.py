@@ -1,15 +1,23 @@
 """Making room for large requests under a real kube-scheduler: by waiting, and by preemption."""
 
-import json
-import subprocess
-
 import pytest
 
-from tests.cluster.gangs import WHOLE, bound, end, gang, kept, member, nodes, placed, volumes_on
+from tests.cluster.gangs import (
+    WHOLE,
+    after_preemption,
+    bound,
+    end,
+    gang,
+    kept,
+    member,
+    nodes,
+    npugate,
+    placed,
+    protect,
+    volumes_on,
+)
 from tests.offline import C910
 from tests.sandbox import wait_for
-from tests.sandbox.process import isolated_env
-from tests.sandbox.release import NPUGATE
 
 VALUES = {"scheduler": {"preemption": True, "reserveAfter": "2s"}}
 SMALL = {C910: 4}
@@ -36,12 +44,9 @@ def test_small_pods_that_keep_arriving_do_not_starve(control_plane, site, extend
     site.event(large[0], "RoomKept")
 
     def shown():
-        command = [NPUGATE, "top", "--kubeconfig", control_plane.kubeconfig, "-n", site.name, "-o", "json"]
-        return json.loads(subprocess.run(command, capture_output=True, env=isolated_env(), timeout=60).stdout)
+        return [len(each["device_ids"]) for each in npugate(control_plane, site, "top")["kept"]]
 
-    wait_for(
-        lambda: [len(each["device_ids"]) for each in shown()["kept"]] == [16] * size, "top to show the room"
-    )
+    wait_for(lambda: shown() == [16] * size, "top to show the room")
     for pod in running:
         site.unschedulable(site.pod(small), "nodes are available")
         end(site, pod)
@@ -62,14 +67,6 @@ def test_only_what_is_needed_is_kept_and_a_higher_priority_may_take_it(site, ext
 
 def low(site, name, container=WHOLE, **options):
     return site.served(site.pod(container, name=name, priorityClassName="p1", **options))
-
-
-def after_preemption(site):
-    """Preemptors go one at a time, highest first, so all before this lowest one have had their turn."""
-    site.node("Ascend910A", 1)
-    site.served(site.pod({"Ascend910A": 1}, name="marker"))
-    end(site, low(site, "last", {"Ascend910A": 1}))
-    return bound(site)
 
 
 def test_nothing_is_evicted_for_a_gang_that_can_never_fit(site, extender):
@@ -99,12 +96,7 @@ def test_a_budget_on_one_member_protects_its_gang(site, extender):
             for rank in range(2)
         ],
     )
-    spec = {"minAvailable": 1, "selector": {"matchLabels": {"rank": "1"}}}
-    metadata = {"name": "keep", "namespace": site.name}
-    budget = site.api.create(
-        {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
-    )
-    wait_for(lambda: site.api.refresh(budget)["status"]["currentHealthy"], "the disruption controller")
+    protect(site, {"minAvailable": 1}, rank="1")
     site.unschedulable(site.pod(WHOLE, priorityClassName="p9"), "CardInsufficientMemory")
     assert after_preemption(site) == {"victim-0", "victim-1"}
 

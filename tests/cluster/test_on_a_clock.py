@@ -9,10 +9,12 @@ import pytest
 
 from tests.cluster.clocked import LOCK_TIMEOUT, Clocked
 from tests.offline import B3
-from tests.sandbox.manifests import LOCK, annotations_of, membership, rows_key
+from tests.sandbox import manifests
+from tests.sandbox.manifests import LOCK, annotations_of, inventory_key, membership, rows_key
 from tests.sandbox.site import Site
 from webhook.filter.placing import place_group
 from webhook.model.group import alone
+from webhook.scheduler import preemption
 from webhook.scheduler.bind import Binder
 from webhook.scheduler.gang import planner
 from webhook.scheduler.lock import NodeLocks
@@ -266,6 +268,14 @@ class TestQueue:
         rig.move(61)
         assert rig.filter(low, node)
 
+    def test_no_room_is_reserved_for_a_higher_priority_once_reservations_are_off(self, rig, scene):
+        rig.cache.settings = msgspec.structs.replace(rig.cache.settings, reserve_after=0)
+        node = scene.npus(1)
+        occupant = scene.occupant(node)
+        low, _ = scene.refused(node), scene.refused(node, priority=5)
+        scene.end(occupant)
+        assert rig.filter(low, node)
+
     def test_a_raised_quota_wakes_though_no_node_changed(self, rig, scene):
         node, memory = scene.npus(1), f"huawei.com/{B3}-memory"
 
@@ -365,6 +375,43 @@ class TestPreemptor:
         scene.api.delete(scene.api.path(higher), gracePeriodSeconds=0)
         assert not scene.preempt(pod, node)
         assert scene.nomination(pod) is None
+
+    def test_an_inventory_that_shrinks_during_the_plan_evicts_nobody(self, rig, scene, monkeypatch):
+        node, key = scene.npus(2), inventory_key(B3)
+        scene.occupant(node, 0, priority=9)
+        scene.occupant(node, 1)
+        pod = scene.waiter(priority=5)
+
+        async def shrink(*_):
+            scene.annotate_node(node, {key: annotations_of(manifests.node(node, B3, 1))[key]})
+            await rig.informers.until(lambda: len(rig.cache.nodes[node].inventories[B3].devices) == 1)
+            return frozenset()
+
+        monkeypatch.setattr(preemption, "refused", shrink)
+        assert not scene.preempt(pod, node)
+        assert scene.nomination(pod) is None
+
+    def test_a_fault_with_one_pod_does_not_end_the_worker(self, rig, scene, monkeypatch):
+        node = scene.npus(1)
+        victim, faulty, sound = scene.occupant(node), scene.waiter(priority=9), scene.waiter(priority=5)
+        plan = preemption.plan_preemption
+
+        def failing(simulation, group, *rest):
+            return {}[group.key] if group.key == uid(faulty) else plan(simulation, group, *rest)
+
+        monkeypatch.setattr(preemption, "plan_preemption", failing)
+        for pod in faulty, sound:
+            rig.scheduler.preemptor.consider(alone(rig.cache.waiting[uid(pod)], {node}, passed_filters=True))
+        rig.start(rig.scheduler.preemptor.run())
+        rig.until(lambda: rig.cache.bound[uid(victim)].ends_by)
+
+    def test_no_fourth_set_is_evicted_for_a_pod_that_does_not_start(self, rig, scene):
+        node, pod = scene.npus(1), scene.waiter(priority=5)
+        for evicts in True, True, True, False:
+            victim = scene.occupant(node)
+            assert scene.preempt(pod, node) == ({uid(victim)} if evicts else set())
+            scene.end(victim)
+            rig.move(100)
 
 
 class TestInformers:

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.cluster.gangs import WHOLE, gang, kept, nodes, placed, pods_of, workload
+from tests.cluster.gangs import WHOLE, gang, kept, nodes, placed, pods_of, volumes_on, workload
 from tests.offline import C910
 from tests.sandbox import manifests, wait_for
 from tests.sandbox.manifests import annotations_of, inventory_key
@@ -31,9 +31,7 @@ def scatter(site, extender):
         assert len(set(placed(site, pods))) == count
         return pods
 
-    yield scatter
-    site.api.delete(f"/apis/apps/v1/namespaces/{site.name}/deployments")
-    site.api.delete(f"/apis/apps/v1/namespaces/{site.name}/replicasets")
+    return scatter
 
 
 @pytest.fixture
@@ -77,6 +75,23 @@ def test_the_freed_room_goes_to_the_waiter_and_not_to_a_replacement(site, scatte
     assert (status, said.count("evicting"), "is bound to" in said) == (0, size, True), said
     now = pods_of(site, len(small) + size)
     assert len(set(placed(site, now))) == size + 1
+
+
+def test_a_pod_with_a_local_volume_is_not_moved(site, extender, start):
+    pinned, other = nodes(site, extender, None, None)
+    pod = {"volumes": volumes_on(site, pinned)}
+    site.api.create(workload(site, "Deployment", {"replicas": 1}, {C910: 2}, pod=pod))
+    site.served(pods_of(site, 1)[0])
+    site.served(site.pod({C910: 2}, nodeSelector={"kubernetes.io/hostname": other}))
+    status, said = ended(start(site.pod(WHOLE), "--apply", "--yes"))
+    assert (status, "evicting" in said, "nowhere" in said) == (1, False, True), said
+
+
+def test_nothing_is_moved_for_room_that_a_higher_waiter_would_take(control_plane, site, scatter, start):
+    scatter(2)
+    higher = site.pod(WHOLE, priorityClassName=control_plane.priority_class("higher", 9))
+    status, said = ended(start(site.pod(WHOLE), "--apply", "--yes"))
+    assert (status, "evicting" in said, higher["metadata"]["name"] in said) == (1, False, True), said
 
 
 def test_an_interrupted_plan_leaves_nothing_held(site, scatter, start, extender_process):

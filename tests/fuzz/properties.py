@@ -17,7 +17,7 @@ from webhook.wire.inventory import read_devices
 from webhook.wire.limits import MAX_DEPTH, check_depth
 from webhook.wire.lock import read_lock, write_lock
 from webhook.wire.objects import Node, Pod
-from webhook.wire.reservations import read_reservation
+from webhook.wire.reservations import read_missing, read_reservation, write_missing
 from webhook.wire.rows import has_devices, read_rows, write_rows
 
 SETTINGS = load_settings(None, None)
@@ -122,12 +122,23 @@ def lock(text):
     assert again.age(taken) <= 1
 
 
-def claim(text):
-    claimant = pod({"npugate.io/preempting": text})
-    read = read_reservation(claimant, "npugate.io/preempting", SETTINGS)
-    cache = cache_with(claimant)
+def nomination(text):
+    nominee = pod({"npugate.io/preempting": text})
+    read = read_reservation(nominee, "npugate.io/preempting", SETTINGS)
+    cache = cache_with(nominee)
     cache.reservations.advance(1.8e9)
     assert bool(cache.reservations.active) == bool(read and json.loads(text)["until"] > 1.8e9)
+    cache.forget_pod("pod")
+    assert not cache.state("node").allocations
+
+
+def missing(text):
+    cache = cache_with(pod({"npugate.io/gang-size": "2", "npugate.io/missing-members": text}))
+    cache.reservations.advance(1.8e9)
+    if written := write_missing(reserved := cache.missing.of("default/pod")):
+        again = read_missing(written, cache.waiting["pod"], SETTINGS)
+        assert [each.allocation.uses for each in again] == [each.allocation.uses for each in reserved]
+    assert all(load.memory >= 0 and load.cores >= 0 for load in cache.state("node").loads[CHIP])
     cache.forget_pod("pod")
     assert not cache.state("node").allocations
 
@@ -162,5 +173,5 @@ def documents(data):
         assert all(document.line((step, 0)) >= 1 for step in steps)
 
 
-OF_TEXT = {check.__name__: check for check in (quantity, rows, inventory, lock, claim)}
+OF_TEXT = {check.__name__: check for check in (quantity, rows, inventory, lock, nomination, missing)}
 OF_BYTES = {check.__name__: check for check in (depth, documents)}

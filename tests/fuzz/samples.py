@@ -4,7 +4,8 @@ import json
 
 _ROWS = ";a,Ascend910C,65536,0:b,Ascend910C,65536,0:;"
 _DEVICE = {"id": "a", "count": 4, "devmem": 65536, "devcore": 20, "type": "Ascend910C", "health": True}
-_CLAIM = {"node": "node", "victims": ["b"], "until": 1900000000}
+_NOMINATION = {"node": "node", "victims": ["b"], "until": 1900000000}
+_SHARE = {"chip": "Ascend910C", "devices": ["a", "b"], "memory": 65536, "cores": 0}
 
 SAMPLES = {
     "quantity": ["16Gi", "-1.5e3", "100m", "9223372036854775807", ".5E"],
@@ -17,7 +18,12 @@ SAMPLES = {
         "0001-01-01T00:00:00.5+08:00",
         "9999-12-31T23:59:59-01:00,a,b",
     ],
-    "claim": [json.dumps(_CLAIM | {"allocation": {"hami.io/Ascend910C-devices-allocated": _ROWS[1:]}})],
+    "nomination": [
+        json.dumps(_NOMINATION | {"allocation": {"hami.io/Ascend910C-devices-allocated": _ROWS[1:]}})
+    ],
+    "missing": [
+        json.dumps([{"node": "node", "until": 1900000000, "purpose": "seat", "containers": [_SHARE]}])
+    ],
     "depth": ['[{"a\\"[":' * 100 + '"\\\\"' + "}]" * 100, "[" * 201 + "]" * 201],
     "documents": [
         "kind: Pod\nbase: &a {cpu: 1.5, on: yes, 3: ~}\nspec:\n  <<: *a\n  list: [0x1F, !!str 2, *a]\n",

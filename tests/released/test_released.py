@@ -1,7 +1,8 @@
-"""Files that the release at cb87283 wrote must still open. Never edit them or write them again.
+"""Files that a release wrote must still open. Never edit them or write them again.
 
-policy.yaml is what its chart rendered with every key set. snapshot.json is its `npugate snapshot` of a
-sandbox under that policy, and top.json its `top -o json` of the snapshot.
+Each folder is named for its release's commit. snapshot.json is that release's `npugate snapshot` of a
+sandbox, and top.json its `top -o json` of the snapshot. policy.yaml is what its chart rendered with every
+key set. The later snapshot has a bound gang, a PodGroup, a budget and a waiter's `npugate.io/plan`.
 """
 
 import json
@@ -12,9 +13,9 @@ import pytest
 from tests.offline import run
 from tests.sandbox.manifests import MODE, pod
 
-HERE = Path(__file__).parent
-POLICY = ("--config", HERE / "policy.yaml")
-CLUSTER = ("--snapshot", HERE / "snapshot.json", *POLICY)
+FIRST, WITH_GANGS = (Path(__file__).with_name(commit) for commit in ("cb87283", "44106d2"))
+POLICY = ("--config", FIRST / "policy.yaml")
+CLUSTER = ("--snapshot", FIRST / "snapshot.json", *POLICY)
 
 B3, MEMORY = "Ascend910B3", "Ascend910B3-memory"
 SLICE = {B3: 1, MEMORY: 10000}
@@ -36,9 +37,21 @@ def check(capsys, tmp_path):
 def test_the_snapshot_gives_what_it_gave_then(capsys, command):
     status, out, err = run(capsys, command, "-o", "json", *CLUSTER)
     assert (status, err) == (0, "")
-    then = json.loads((HERE / f"{command}.json").read_text())
+    then = json.loads((FIRST / f"{command}.json").read_text())
     added = {"gangs", "kept"} if command == "top" else set()
     assert {key: value for key, value in json.loads(out).items() if key not in added} == then
+
+
+@pytest.mark.parametrize("command", ["top", "snapshot"])
+def test_the_snapshot_with_gangs_gives_what_it_gave_then(capsys, command):
+    status, out, err = run(capsys, command, "-o", "json", "--snapshot", WITH_GANGS / "snapshot.json")
+    assert (status, err) == (0, "")
+    assert json.loads(out) == json.loads((WITH_GANGS / f"{command}.json").read_text())
+
+
+def test_a_waiters_record_still_holds(capsys):
+    out = run(capsys, "explain", "large", "-A", "--snapshot", WITH_GANGS / "snapshot.json")[1]
+    assert "is reserved for it until" in out
 
 
 def test_no_binding_looks_damaged(capsys):
@@ -48,7 +61,7 @@ def test_no_binding_looks_damaged(capsys):
     ]  # It is small.
 
 
-def test_the_claim_still_holds(capsys):
+def test_the_nomination_still_holds(capsys):
     assert "It is preempting default/module on a3." in run(capsys, "explain", "urgent", *CLUSTER)[1]
 
 

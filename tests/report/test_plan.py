@@ -20,6 +20,7 @@ from webhook.report.plan import plan_room
 from webhook.state.snapshot import read_snapshot
 
 WHOLE = {C910: 16}
+IGNORE_DISRUPTIONS = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
 
 
 def owned(cluster, name, container, on, kind="ReplicaSet", **options):
@@ -220,6 +221,57 @@ def test_a_drain_says_who_moves_who_is_stranded_and_which_gangs_break(cluster, n
     owned(cluster, "bare", {C910: 2}, "a", None)
     assert plan("drain", "a", "d")["stranded"] == ["default/bare", "default/g-0"]
     assert "no controller" in npugate("plan", "drain", "a")[1]
+
+
+def test_a_drain_is_not_feasible_if_some_order_of_eviction_strands_a_pod(cluster, plan):
+    cluster.put(node("c", C910, 16))
+    for name, dies, on in ("x", 4, "a"), ("y", 4, "a"), ("z", 6, "a"), ("b0", 10, "b"), ("c0", 8, "c"):
+        owned(cluster, name, {C910: dies}, on)
+    answer = plan("drain", "a")
+    assert (answer["feasible"], len(answer["stranded"])) == (False, 1)
+    assert "in this order: default/z, " in answer["summary"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "failed", "feasible"),
+    [
+        ({"backoffLimit": 0}, 0, False),
+        ({"backoffLimit": 2}, 1, True),
+        ({"backoffLimit": 2}, 2, False),
+        ({"backoffLimit": 9, "backoffLimitPerIndex": 0}, 0, False),
+        ({"backoffLimit": 0, "podFailurePolicy": {"rules": [IGNORE_DISRUPTIONS]}}, 0, True),
+    ],
+)
+def test_a_pod_is_lost_if_its_job_has_no_retry_left(cluster, plan, spec, failed, feasible):
+    owned(cluster, "worker", {C910: 2}, "a", "Job")
+    owned(cluster, "bare", {C910: 2}, "b", None)
+    waits(cluster)
+    metadata = {"name": "o", "namespace": "default", "uid": "o"}
+    cluster.objects["Job", "o"] = {
+        "kind": "Job",
+        "metadata": metadata,
+        "spec": spec,
+        "status": {"failed": failed},
+    }
+    for answer in plan("drain", "a"), plan("room", "big", "--move-jobs"):
+        assert answer["feasible"] == feasible
+        assert feasible or "too few retries" in answer["obstacles"][0]["why"]
+
+
+def test_a_budget_on_a_pod_with_no_device_blocks_a_drain(cluster, plan):
+    protect(cluster, 0, app="db")
+    cluster.bind(cluster.pod({"cpu": 1}, name="db", labels={"app": "db"}), "a", {})
+    assert [each["pod"] for each in plan("drain", "a")["obstacles"]] == ["default/db"]
+    assert plan("drain", "b")["feasible"]
+
+
+def test_one_member_in_a_file_stands_for_its_gang(cluster, npugate, plan, tmp_path):
+    cluster.put(node("c", C910, 16))
+    for name in "ab":
+        owned(cluster, f"on-{name}", {C910: 2}, name)
+    (path := tmp_path / "member.json").write_text(json.dumps(in_gang("g", 2, 0, 16)))
+    assert "must wait" in npugate("explain", "-f", path)[1]
+    assert len(plan("room", "-f", path)["moves"]) == 1
 
 
 @pytest.mark.parametrize(

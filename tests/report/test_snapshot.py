@@ -1,10 +1,13 @@
 import json
+import subprocess
 
 import pytest
 import yaml
 
 from tests.offline import B3, SOFT, Cluster, run, sliced
 from tests.sandbox.manifests import LOCK, node
+from tests.sandbox.process import isolated_env
+from tests.sandbox.release import NPUGATE
 
 SECRET = "hunter2"
 
@@ -83,3 +86,9 @@ def test_a_broken_snapshot_is_one_line(tmp_path, capsys, content, cause):
     assert (status, out, len(err.splitlines())) == (2, "", 1)
     assert err.startswith(f"npugate: {path}: ")
     assert cause in err
+
+
+def test_an_endless_snapshot_is_refused_in_one_line():
+    command = ["sh", "-c", 'ulimit -v 2000000; exec "$0" top --snapshot /dev/zero', NPUGATE]
+    done = subprocess.run(command, capture_output=True, text=True, env=isolated_env(), timeout=120)
+    assert (done.returncode, done.stderr.count("\n"), done.stderr[:8]) == (2, 1, "npugate:")

@@ -13,10 +13,11 @@ SITE_LABEL = "sandbox.npugate.io/site"
 OPT_OUT = {"hami.io/webhook": "ignore"}
 
 _serial = itertools.count(1)
+_WORKLOADS = ("apps", "deployments"), ("apps", "replicasets"), ("apps", "statefulsets"), ("batch", "jobs")
 
 
 class Site:
-    """Use it in a `with` block, which deletes its pods and nodes at the end.
+    """Use it in a `with` block, which deletes its workloads, pods and nodes at the end.
 
     Unless `admit` is set, its pods opt out of admission, and so reach the extender exactly as written.
     """
@@ -31,6 +32,10 @@ class Site:
         return self
 
     def __exit__(self, *_):
+        for group, plural in _WORKLOADS:
+            self.api.delete(
+                f"/apis/{group}/v1/namespaces/{self.name}/{plural}", propagationPolicy="Background"
+            )
         self.api.delete(self.pods_path, gracePeriodSeconds=0)
         self.api.delete("/api/v1/nodes", labelSelector=f"{SITE_LABEL}={self.name}")
 
