@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks import kube_scheduler, objects, servers
 from benchmarks.figures import expect, paired_ratio, rounded
 from benchmarks.fleet import CARDS, DEVICES
-from benchmarks.rig import APPLICANTS, RESIDENTS, Rig
+from benchmarks.rig import PENDING, RESIDENTS, Rig
 from tests.sandbox.oracle import DIES, Ask, Host, Shape
 
 _WAITER = Shape(DIES, (Ask(DEVICES),))  # No node is empty.
@@ -56,9 +56,7 @@ def _measure(rig: Rig, hosts: list[Host], overrides: dict) -> dict[str, list[flo
         trial = _Trial(rig, hosts)
         trial.newcomer()  # kube-scheduler has started once this one is bound.
         seconds = {"usual": [trial.newcomer() for _ in range(sizes.endings)]}
-        rig.each(
-            api.create, [objects.pod(f"waiter-{n:04}", _WAITER, APPLICANTS) for n in range(sizes.backlog)]
-        )
+        rig.each(api.create, [objects.pod(f"waiter-{n:04}", _WAITER, PENDING) for n in range(sizes.backlog)])
         trial.newcomer()  # It has had its first try at all the others once this one is bound.
         began = time.monotonic()
         seconds["fresh"] = [trial.newcomer() for _ in range(sizes.endings if overrides is _PATIENT else 1)]
@@ -68,7 +66,7 @@ def _measure(rig: Rig, hosts: list[Host], overrides: dict) -> dict[str, list[flo
                 seconds["fresh"].append(trial.newcomer())
             seconds["standing"] = [trial.newcomer() for _ in range(sizes.endings)]
             seconds["taken"] = [trial.free_a_node() for _ in range(sizes.endings)]
-    rig.delete_pods(APPLICANTS)
+    rig.delete_pods(PENDING)
     trial.restore()
     return seconds
 
@@ -83,12 +81,12 @@ class _Trial:
 
     def newcomer(self) -> float:
         """The previous one ends, and a pod that fits is made at once."""
-        pod = objects.pod(f"newcomer-{next(self._serial)}", _NEWCOMER, APPLICANTS)
+        pod = objects.pod(f"newcomer-{next(self._serial)}", _NEWCOMER, PENDING)
         previous, self._previous = self._previous, pod
 
         def end_and_create() -> float:
             if previous:
-                self._rig.delete_pods(APPLICANTS, previous["metadata"]["name"])
+                self._rig.delete_pods(PENDING, previous["metadata"]["name"])
             started = time.perf_counter()
             self._api.create(pod)
             return started

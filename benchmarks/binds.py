@@ -9,7 +9,7 @@ from collections import Counter
 from benchmarks import kube_scheduler, objects, servers
 from benchmarks.figures import expect, rounded
 from benchmarks.fleet import SMALL_SHAPES
-from benchmarks.rig import APPLICANTS, Rig
+from benchmarks.rig import PENDING, Rig
 from tests.sandbox import Kubelet
 from tests.sandbox.manifests import LOCK
 from tests.sandbox.oracle import Host
@@ -67,7 +67,7 @@ def run(rig: Rig, hosts: list[Host]) -> None:
 def _measure(rig: Rig, side: str, hosts: list[Host], kubelet: Kubelet) -> dict:
     """The backlog is there before kube-scheduler starts, so the rig's own writes do not count."""
     shapes = {f"{side.lower()}-{n:04}": SMALL_SHAPES[n % len(SMALL_SHAPES)] for n in range(rig.sizes.binds)}
-    pods = [objects.pod(name, shape, APPLICANTS) for name, shape in shapes.items()]
+    pods = [objects.pod(name, shape, PENDING) for name, shape in shapes.items()]
     for pod in pods:
         if side not in rig.sides:
             pod["spec"]["containers"][0]["resources"] = {}
@@ -96,7 +96,7 @@ def _measure(rig: Rig, side: str, hosts: list[Host], kubelet: Kubelet) -> dict:
     requests = _requests(rig) - requests
     if extender:
         kube_scheduler.check_grants(side, bound, shapes, hosts, kubelet)
-    rig.delete_pods(APPLICANTS)
+    rig.delete_pods(PENDING)
     return {
         "rate": (len(times) - 1) / (times[-1] - times[0]),
         "requests": {kind: count / len(bound) for kind, count in sorted(requests.items())},

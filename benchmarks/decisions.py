@@ -6,7 +6,7 @@ from collections import Counter
 
 from benchmarks import differences, objects, reviews, servers
 from benchmarks.figures import expect
-from benchmarks.rig import APPLICANTS, Rig, let_watches_settle
+from benchmarks.rig import PENDING, Rig, let_watches_settle
 from tests.sandbox import manifests
 from tests.sandbox.manifests import AMD, CHIPS
 from tests.sandbox.oracle import DIES, SOFT, TEMPLATE, Ask, Host, Resident, Shape, given, place
@@ -100,7 +100,7 @@ def _written_pod(name: str, random_: random.Random) -> dict:
     return manifests.pod(
         name,
         *containers,
-        namespace=APPLICANTS,
+        namespace=PENDING,
         annotations={key: value for key, value in annotations.items() if value},
         **{key: value for key, value in spec.items() if value},
     )
@@ -132,14 +132,14 @@ def _filter(rig: Rig, paired: bool, tally: Tally) -> None:
             offered = [host for host in hosts if host.chip.startswith(chip) or chip.startswith(host.chip)]
             offered += [host for host in random_.sample(hosts, 1) if host not in offered]
             shape = _shape(chip, paired, random_, offered)
-            pod = rig.plane.api.create(objects.pod(f"pod-{number}", shape, APPLICANTS))
+            pod = rig.plane.api.create(objects.pod(f"pod-{number}", shape, PENDING))
             found = _compare(sides, pod, shape, offered)
             if any(names is None for _, names, _ in found):
                 let_watches_settle()  # The previous pod may still have been booked.
                 found = _compare(sides, pod, shape, offered)
             for entry in found:
                 tally.add(*entry)
-            rig.delete_pods(APPLICANTS, pod["metadata"]["name"])
+            rig.delete_pods(PENDING, pod["metadata"]["name"])
 
 
 def _compare(sides: list[servers.Server], pod: dict, shape: Shape, offered: list[Host]) -> list[tuple]:

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks import objects
 from benchmarks.figures import expect, summary
 from benchmarks.fleet import SHAPES
-from benchmarks.rig import APPLICANTS, RESIDENTS, Rig
+from benchmarks.rig import PENDING, RESIDENTS, Rig
 from benchmarks.servers import Server
 from tests.sandbox.oracle import Host, Quirk, Shape, place
 
@@ -76,10 +76,10 @@ class Trial:
     @contextlib.contextmanager
     def _pod(self, shape: Shape) -> Iterator[dict]:
         self._serial += 1
-        pod = self._rig.plane.api.create(objects.pod(f"applicant-{self._serial}", shape, APPLICANTS))
+        pod = self._rig.plane.api.create(objects.pod(f"applicant-{self._serial}", shape, PENDING))
         time.sleep(_PAUSE_SECONDS)
         yield pod
-        self._rig.delete_pods(APPLICANTS, pod["metadata"]["name"])
+        self._rig.delete_pods(PENDING, pod["metadata"]["name"])
 
     def _check(self, shape: Shape, pod: dict, chosen: str | None) -> None:
         side = self._server.side

@@ -12,7 +12,7 @@ from benchmarks import kube_scheduler, objects, servers
 from benchmarks.figures import expect, rounded, summary
 from benchmarks.filtering import Trial
 from benchmarks.fleet import DEVICES
-from benchmarks.rig import APPLICANTS, RESIDENTS, Rig, let_watches_settle
+from benchmarks.rig import PENDING, RESIDENTS, Rig, let_watches_settle
 from tests.sandbox import Kubelet, wait_for
 from tests.sandbox.oracle import DIES, Ask, Host, Shape
 from webhook.planning.long_waiters import MOST_WAITERS
@@ -79,7 +79,7 @@ def _compare_binds(rig: Rig, hosts: list[Host], homes: dict[str, str], kubelet: 
         for kind, times in seconds.items():
             name = f"{kind}-{number}"
             annotations = {} if kind == "lone" else objects.gang(name, size, block * (kind == "blocks"))
-            took, nodes = _bind(rig, _pods(name, size, APPLICANTS, annotations), hosts, kubelet)
+            took, nodes = _bind(rig, _pods(name, size, PENDING, annotations), hosts, kubelet)
             times += [took] if number else []
             for first in range(0, size, block) if kind == "blocks" else ():
                 used = {homes[node] for node in nodes[first : first + block]}
@@ -101,7 +101,7 @@ def _bind(rig: Rig, pods: list[dict], hosts: list[Host], kubelet: Kubelet) -> tu
     expect(len(times) == len(pods), f"only {len(times)} of {min(shapes)} and its like were bound")
     bound = kube_scheduler.served_pods(rig)
     kube_scheduler.check_grants("npugate", bound, shapes, hosts, kubelet)
-    rig.delete_pods(APPLICANTS)
+    rig.delete_pods(PENDING)
     nodes = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in bound}
     return times[-1] - started, [nodes[name] for name in shapes]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from benchmarks import objects
-from benchmarks.rig import APPLICANTS, RESIDENTS
+from benchmarks.rig import PENDING, RESIDENTS
 from tests.sandbox.oracle import Host, Shape
 from webhook.model.demand import PendingPod
 from webhook.model.policy import Settings
@@ -29,9 +29,9 @@ def cache_of(hosts: list[Host], settings: Settings, priorities: Sequence[int] = 
     return cache
 
 
-def pending(
+def pod(
     name: str, shape: Shape, settings: Settings, annotations: dict[str, str] | None = None, priority: int = 0
 ) -> PendingPod:
-    pod = objects.pod(name, shape, APPLICANTS, annotations)
-    pod["spec"]["priority"] = priority
-    return read_pending_pod(msgspec.convert(pod, Pod), settings)
+    manifest = objects.pod(name, shape, PENDING, annotations)
+    manifest["spec"]["priority"] = priority
+    return read_pending_pod(msgspec.convert(manifest, Pod), settings)

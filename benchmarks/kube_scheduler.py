@@ -11,13 +11,13 @@ import yaml
 from benchmarks import objects
 from benchmarks.figures import expect
 from benchmarks.fleet import CARDS
-from benchmarks.rig import APPLICANTS, Rig
+from benchmarks.rig import PENDING, Rig
 from benchmarks.servers import Server
 from tests.sandbox import Kubelet, Process, manifests, wait_for
 from tests.sandbox.oracle import DIES, Host, Resident, Shape, is_overbooked
 from tests.sandbox.release import ROOT
 
-PODS = f"/api/v1/namespaces/{APPLICANTS}/pods"
+PODS = f"/api/v1/namespaces/{PENDING}/pods"
 BOUND = "spec.nodeName!="
 
 
@@ -25,7 +25,7 @@ class ApplicantsKubelet(Kubelet):
     """Residents have no status, but have had their devices."""
 
     def _see(self, pod: dict) -> None:
-        if pod["metadata"]["namespace"] == APPLICANTS:
+        if pod["metadata"]["namespace"] == PENDING:
             super()._see(pod)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from benchmarks import inprocess, objects, servers
 from benchmarks.figures import expect, paired_ratio
-from benchmarks.rig import APPLICANTS, Rig, let_watches_settle
+from benchmarks.rig import PENDING, Rig, let_watches_settle
 from tests.sandbox.oracle import DIES, SOFT, Ask, Host, Resident, Rows, Shape, booked, is_overbooked
 from tests.sandbox.plugins import pod_path
 from webhook.config import load_settings
@@ -84,7 +84,7 @@ class Ours:
         return None
 
     def depart(self, name: str) -> None:
-        self._cache.reservations.drop(f"{APPLICANTS}/{name}")
+        self._cache.reservations.drop(f"{PENDING}/{name}")
 
 
 class Theirs:
@@ -99,14 +99,14 @@ class Theirs:
 
     def arrive(self, name: str, shape: Shape) -> tuple[str, Rows] | None:
         api = self._rig.plane.api
-        pod = self._pods[name] = api.create(objects.pod(name, shape, APPLICANTS, self._annotations))
+        pod = self._pods[name] = api.create(objects.pod(name, shape, PENDING, self._annotations))
         if not (node := self._server.filter(pod, self._names)):
             let_watches_settle()
             node = self._server.filter(pod, self._names)
         return node and (node, objects.granted_rows(api.get(pod_path(pod)), DIES))
 
     def depart(self, name: str) -> None:
-        self._rig.delete_pods(APPLICANTS, name)
+        self._rig.delete_pods(PENDING, name)
         # A call that offers no node drops the reservation at once, where the watch might lag.
         self._server.filter(self._pods.pop(name), [])
 

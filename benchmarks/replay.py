@@ -9,7 +9,7 @@ import msgspec
 from benchmarks import objects
 from benchmarks.figures import expect
 from benchmarks.fleet import DEVICES
-from benchmarks.rig import APPLICANTS
+from benchmarks.rig import PENDING
 from benchmarks.workload import Job
 from tests.sandbox.oracle import DIES, Ask, Host, Shape
 from webhook.filter.members import group_for
@@ -85,7 +85,7 @@ class Replay:
         name, shape = f"job-{number:05}", Shape(DIES, (Ask(job.dies),))
         annotations = objects.gang(name, job.pods, _BLOCK_NODES) if job.pods > 1 else {}
         for rank in range(job.pods):
-            pod = objects.pod(f"{name}-{rank}", shape, APPLICANTS, annotations)
+            pod = objects.pod(f"{name}-{rank}", shape, PENDING, annotations)
             pod["metadata"] |= {
                 "uid": f"{name}-{rank}",
                 "creationTimestamp": write_time(_EPOCH + job.arrives),

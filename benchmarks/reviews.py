@@ -15,7 +15,7 @@ import msgspec
 from benchmarks import servers
 from benchmarks.figures import expect, rounded
 from benchmarks.objects import SCHEDULER
-from benchmarks.rig import APPLICANTS, Rig
+from benchmarks.rig import PENDING, Rig
 from tests.sandbox import manifests
 
 _SIZE = 7000
@@ -107,7 +107,7 @@ def _sample(rig: Rig, limits: dict, mode: str | None) -> dict:
         "server-serial",
         limits | {"cpu": 8, "memory": "32Gi", "with": server},
         {"cpu": "100m", "memory": "128Mi"},
-        namespace=APPLICANTS,
+        namespace=PENDING,
         annotations={manifests.MODE: mode} if mode else {},
         labels={"app.kubernetes.io/name": "server", "pod-template-hash": "serial"},
         volumes=[{"name": name, "emptyDir": {}} for name in ("models", "cache")],

@@ -15,7 +15,7 @@ from benchmarks.figures import Results
 from tests.sandbox import ControlPlane
 from tests.sandbox.oracle import Host, Resident
 
-RESIDENTS, APPLICANTS = "residents", "applicants"
+RESIDENTS, PENDING = "residents", "applicants"
 
 _WRITERS = 6
 
@@ -110,7 +110,7 @@ class Rig(contextlib.ExitStack):
         # The control plane shares our cores, so it collects less often. HAMi keeps Go's default.
         with mock.patch.dict(os.environ, GOGC="400"):
             plane = self.enter_context(ControlPlane())
-        for namespace in (RESIDENTS, APPLICANTS):
+        for namespace in (RESIDENTS, PENDING):
             plane.namespace(namespace)
         return plane
 
@@ -140,7 +140,7 @@ class Rig(contextlib.ExitStack):
         """A small cluster for a while."""
         self.each(self.add_host, hosts)
         yield
-        for namespace in (RESIDENTS, APPLICANTS):
+        for namespace in (RESIDENTS, PENDING):
             self.delete_pods(namespace)
         self.plane.api.delete("/api/v1/nodes")
 

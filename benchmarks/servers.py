@@ -13,7 +13,7 @@ import msgspec
 
 from benchmarks import objects
 from benchmarks.figures import expect
-from benchmarks.rig import APPLICANTS, Rig
+from benchmarks.rig import PENDING, Rig
 from tests.sandbox import Client, Process, free_port, manifests
 from tests.sandbox.oracle import DIES, Ask, Shape
 from tests.sandbox.process import isolated_env
@@ -98,7 +98,7 @@ def extender(rig: Rig, side: str, paired: bool = True, flags: Sequence[str] = ()
         # It reads inventories when a node is added, or else every 15 s, and holds filter calls until then.
         rig.plane.api.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "nudge"}})
         rig.plane.api.delete("/api/v1/nodes/nudge")
-        server.filter(objects.pod("ready", Shape(DIES, (Ask(2),)), APPLICANTS), [])
+        server.filter(objects.pod("ready", Shape(DIES, (Ask(2),)), PENDING), [])
         yield server
 
 

@@ -2,23 +2,22 @@
 
 import contextlib
 import itertools
-import json
 import math
 import threading
-from collections import Counter, defaultdict
-from functools import reduce
-from itertools import islice
-from operator import or_
+from collections import Counter
 from typing import NamedTuple
 
-from tests.faults import gangs, reading
+from tests.faults import gangs, probes, reading, room
+from tests.faults.cluster import Cluster
+from tests.faults.evictions import Evictions
 from tests.faults.given import read_given
-from tests.faults.reading import annotation, has_ended, name_of
-from tests.sandbox import ApiError, manifests, oracle, wait_for
+from tests.faults.reading import annotation, has_ended, is_bound, name_of, uid_of
+from tests.faults.reservations import Reservations
+from tests.faults.timing import Bounds, FaultClock
+from tests.faults.waits import Waits
+from tests.faults.watch import PODS, PodWatch
+from tests.sandbox import ApiError, oracle, wait_for
 from tests.sandbox.client import NO_ANSWER
-
-PODS = "/api/v1/pods"
-_SMALLEST_TEMPLATE = 16384
 
 
 class Finding(NamedTuple):
@@ -27,61 +26,70 @@ class Finding(NamedTuple):
 
 
 class Checker:
-    """Judges every state of the pods, in order. Use it in a `with` block, once nodes and quotas exist.
+    """Judges every state of the pods, in order. Use it in a `with` block.
 
-    `given` is the simulated kubelet's record of what each container got.
+    Nodes, quotas and volumes must exist first. `given` is the simulated kubelet's record of what each
+    container got. A fault that holds the scheduler up belongs in a `with checker.clock.stopped()`.
     """
 
-    def __init__(self, api, given):
+    def __init__(self, api, given, bounds=None):
         self.api = api
-        nodes = self._nodes()
-        self.hosts = {host.name: host for host in map(reading.host_of, nodes)}
-        self._labels = {node["metadata"]["name"]: node["metadata"]["labels"] for node in nodes}
-        # The same hosts, but with what the plugins handed out in place of what was booked.
-        self._served_hosts = {host.name: host for host in map(reading.host_of, nodes)}
-        self._given, self._served = given, {}
-        self._gangs, self._created_at, self._outages, self._turns = {}, {}, [], set()
-        self.quotas = {
-            quota["metadata"]["namespace"]: quota["spec"]["hard"]
-            for quota in api.items("/api/v1/resourcequotas")
-        }
         self.findings = []
         self.counts = Counter()
-        self._pods = {}
-        self._held = {}
-        self._charged = defaultdict(Counter)
-        self._claimed_by, self._evicted = {}, {}
-        self._version = 0
+        self._bounds = bounds = bounds or Bounds()
+        self.clock = clock = FaultClock(bounds.recovery)
+        self._cluster = cluster = Cluster(api)
+        self.hosts = cluster.hosts
+        # The same hosts, but with what the plugins handed out in place of what was allocated.
+        self._served_hosts = {name: reading.emptied(host) for name, host in self.hosts.items()}
+        self._given, self._served = given, {}
+        self._created_at, self._outages = {}, []
+        self._reservations = Reservations(cluster, clock, bounds, self._report, self.counts)
+        self._waits = Waits(cluster, clock, bounds, self._report)
+        self._evictions = Evictions(cluster, clock, bounds, self._waits, self._report, self.counts)
         self._serial = itertools.count(1)
         self._lock = threading.RLock()
-        self._stopped = threading.Event()
         self._crash = None
-        self._load()
+        self._watch = PodWatch(api, self._lock, cluster.look_up, self._see, self._forget)
+        self._watch.load()
 
     def __enter__(self):
-        threading.Thread(target=self._follow, daemon=True).start()
+        for work in (self._watch.follow, self._keep_reviewing):
+            threading.Thread(target=self._guarded, args=[work], daemon=True).start()
         return self
 
     def __exit__(self, *_):
-        self._stopped.set()
+        self._watch.stopped.set()
 
     def pods(self):
         if self._crash:
-            raise RuntimeError("the checker has lost the pod watch") from self._crash
+            raise RuntimeError("the checker has stopped") from self._crash
         with self._lock:
-            return list(self._pods.values())
+            return list(self._cluster.pods.values())
 
     def fullness(self, hosts):
         """The share of these hosts' memory that no other pod can have."""
         with self._lock:
-            free = sum(sum(_free_memory(host).values()) for host in hosts)
+            free = sum(sum(probes.free_memory(host).values()) for host in hosts)
         return 1 - free / sum(host.devices * host.memory for host in hosts)
+
+    def is_whole(self, key):
+        """Whether every member of a gang is bound, or has succeeded."""
+        with self._lock:
+            return key in self._cluster.gangs and self._cluster.gangs[key].is_whole
+
+    def is_timing(self, unit):
+        """Whether a check is timing this pod or gang, so that to delete it could hide a finding."""
+        with self._lock:
+            return self._waits.is_open(unit) or self._evictions.is_open(unit)
 
     @contextlib.contextmanager
     def outage(self, node, index):
         """For a device that the API server shows as failed from before this block until after it."""
         versions = [self._latest_version(), math.inf]
         self._outages.append((node, index, versions))
+        with self._lock:
+            self._evictions.note_failure(node)
         try:
             yield
         finally:
@@ -91,13 +99,25 @@ class Checker:
         """Returns once every write so far has been judged."""
         listed = self.api.items(PODS)
         newest = max((int(pod["metadata"]["resourceVersion"]) for pod in listed), default=0)
-        present = {pod["metadata"]["uid"] for pod in listed}
+        present = set(map(uid_of, listed))
 
         def caught_up():
             older = [pod for pod in self.pods() if int(pod["metadata"]["resourceVersion"]) <= newest]
-            return self._version >= newest and all(pod["metadata"]["uid"] in present for pod in older)
+            return self._watch.version >= newest and all(uid_of(pod) in present for pod in older)
 
         wait_for(caught_up, "the checker to catch up")
+
+    def review(self):
+        """Judges what goes by the clock: waits, reservations and the outcome of evictions."""
+        nodes = self._cluster.read_nodes()
+        with self._lock:
+            health = {host.name: host.unhealthy for host in self._cluster.open_hosts(nodes)}
+            for name, host in self.hosts.items():
+                if health.get(name) != host.unhealthy:
+                    self._evictions.note_failure(name)
+            self._waits.review(nodes, self._reservations.in_force())
+            self._reservations.review()
+            self._evictions.review()
 
     def check_at_rest(self, patience):
         """With nothing coming or going, every lock must go and every pod that fits must be served."""
@@ -105,7 +125,9 @@ class Checker:
 
         def is_at_rest():
             self.catch_up()
-            unrest[:] = self._unrest()
+            nodes = self._cluster.read_nodes()
+            with self._lock:
+                unrest[:] = self._unrest(nodes)
             return not unrest
 
         with contextlib.suppress(TimeoutError):
@@ -113,83 +135,41 @@ class Checker:
         self.findings += unrest
 
     def check_free_room(self, patience):
-        """Asks for all the room that the API server says is free. A booking that leaked keeps a probe out."""
+        """Asks for all the room that the API server says is free. A leaked reservation keeps a probe out."""
         with self._lock:
-            wanted = [probe for host in self.hosts.values() for probe in self._probes(host)]
-        probes = [self.api.create(probe) for probe in wanted]
-        self.counts["probes"] += len(probes)
+            wanted = [probe for host in self.hosts.values() for probe in probes.probes_of(host, self._serial)]
+        made = [self.api.create(probe) for probe in wanted]
+        self.counts["probes"] += len(made)
         self.check_at_rest(patience)
-        for probe in probes:
+        for probe in made:
             self.api.delete(self.api.path(probe))
         self.catch_up()
 
-    def check_evictions(self):
-        for uid, (name, priority) in self._evicted.items():
-            if uid not in self._claimed_by:
-                self._report("wrong eviction", f"no pod claims to have displaced {name}")
-            elif self._claimed_by[uid] <= priority:
-                detail = f"{name}, of priority {priority}, for a pod of {self._claimed_by[uid]}"
-                self._report("wrong eviction", detail)
+    def _guarded(self, work):
+        try:
+            work()
+        except Exception as error:
+            self._crash = error
 
-    def _nodes(self):
-        return self.api.items("/api/v1/nodes")
+    def _keep_reviewing(self):
+        while not self._watch.stopped.wait(self._bounds.period):
+            with contextlib.suppress(ApiError, *NO_ANSWER):
+                self.review()
 
     def _latest_version(self):
         return int(self.api.get(PODS, limit=1)["metadata"]["resourceVersion"])
 
     def _report(self, rule, detail):
-        self.findings.append(Finding(rule, f"{detail} (at version {self._version})"))
-
-    def _follow(self):
-        try:
-            while not self._stopped.is_set():
-                try:
-                    self._watch()
-                except (ApiError, *NO_ANSWER) as error:
-                    if getattr(error, "status", None) == 410:
-                        raise
-                    self._stopped.wait(0.1)
-        except Exception as error:
-            self._crash = error
-
-    def _watch(self):
-        for event in self.api.watch(PODS, resourceVersion=self._version, timeoutSeconds=30):
-            pod = event["object"]
-            if self._stopped.is_set():
-                return
-            if event["type"] == "ERROR":
-                # A restarted API server cannot replay its last moments, but can list each of them.
-                if pod["code"] == 410:
-                    self._load(resourceVersion=self._version + 1, resourceVersionMatch="Exact")
-                return
-            with self._lock:
-                self._version = int(pod["metadata"]["resourceVersion"])
-                if event["type"] == "DELETED":
-                    self._forget(pod["metadata"]["uid"])
-                else:
-                    self._see(pod)
-
-    def _load(self, **query):
-        listed = self.api.get(PODS, **query)
-        pods = {pod["metadata"]["uid"]: pod for pod in listed["items"]}
-        with self._lock:
-            self._version = int(query.get("resourceVersion") or listed["metadata"]["resourceVersion"])
-            for uid in self._pods.keys() - pods.keys():
-                self._forget(uid)
-            for uid, pod in pods.items():
-                known = self._pods.get(uid)
-                if not known or known["metadata"]["resourceVersion"] != pod["metadata"]["resourceVersion"]:
-                    self._see(pod)
+        self.findings.append(Finding(rule, f"{detail} (at version {self._watch.version})"))
 
     def _forget(self, uid):
         self.counts["states"] += 1
-        self._release(uid)
+        known = self._cluster.pods[uid]
         self._take_back(uid)
-        self._created_at.pop(uid, None)
-        if (pod := self._pods.pop(uid, None)) and (gang := self._gangs.get(gangs.key_of(pod))):
-            del gang.pods[uid]
-            if not gang.pods:
-                del self._gangs[gang.key]
+        del self._created_at[uid]
+        self._cluster.forget(uid)
+        self._reservations.forget(uid)
+        self._evictions.after(known, None, [])
 
     def _take_back(self, uid):
         """Returns what the pod had been given."""
@@ -198,61 +178,45 @@ class Checker:
             host.residents.remove(resident)
         return resident
 
-    def _release(self, uid):
-        """Returns what the pod held and was charged."""
-        if uid not in self._held:
-            return None, Counter()
-        namespace, host, resident, charges = self._held.pop(uid)
-        host.residents.remove(resident)
-        self._charged[namespace] -= charges
-        return resident, charges
-
     def _see(self, pod):
-        uid = pod["metadata"]["uid"]
-        known = self._pods.get(uid)
-        self._pods[uid] = pod
-        self._created_at.setdefault(uid, self._version)
-        is_new = "nodeName" in pod["spec"] and not (known and "nodeName" in known["spec"])
+        uid = uid_of(pod)
+        known = self._cluster.pods.get(uid)
+        is_new = is_bound(pod) and not (known and is_bound(known))
+        self._evictions.before(pod)
+        self._cluster.see(pod)
+        self._created_at.setdefault(uid, self._watch.version)
         self.counts["states"] += 1
         self.counts["binds"] += is_new
-        self._note_preemption(uid, pod)
-        if json.loads(annotation(pod, "npugate.io/plan") or "{}").get("purpose") == "turn":
-            self._turns.add(gangs.key_of(pod) or uid)
-            self.counts["turns"] = len(self._turns)
         if reading.shape_of(pod)[0]:
-            self._judge_booking(uid, pod, is_new)
+            self._judge_allocation(uid, pod, is_new)
             self._judge_given(uid, pod)
-        if key := gangs.key_of(pod):
-            gang = self._gangs.setdefault(key, gangs.Gang(pod))
-            gang.see(pod)
-            if is_new:
-                self._judge_member(gang, pod)
+        if is_new and (gang := self._cluster.gang_of(pod)):
+            self._judge_member(gang, pod)
+        self._evictions.after(known, pod, self._reservations.see(pod))
 
-    def _judge_booking(self, uid, pod, is_new):
-        namespace = pod["metadata"]["namespace"]
-        held_before, charged_before = self._release(uid)
-        if "nodeName" not in pod["spec"] or has_ended(pod):
+    def _judge_allocation(self, uid, pod, is_new):
+        cluster, namespace = self._cluster, pod["metadata"]["namespace"]
+        allocated_before, charged_before = cluster.release(uid)
+        if not is_bound(pod) or has_ended(pod):
             return
         host = self.hosts[pod["spec"]["nodeName"]]
-        resident, broken = reading.read_grant(pod, host)
-        charges = oracle.charges(host, resident.shape, resident.rows)
-        host.residents.append(resident)
-        self._held[uid] = namespace, host, resident, charges
-        self._charged[namespace] += charges
+        resident, broken = reading.read_allocation(pod, host)
+        more = cluster.allocate(pod, host, resident) - charged_before
         # An older pod may have been in mid-bind when the device failed.
         for node, index, (began, ended) in self._outages if is_new else ():
             is_on_it = node == host.name and any(index in row for row in resident.rows)
-            if is_on_it and began < self._created_at[uid] and self._version <= ended:
+            if is_on_it and began < self._created_at[uid] and self._watch.version <= ended:
                 self._report("wrong device", f"{name_of(pod)} has {host.uuid(index)}, which has failed")
-        if resident != held_before:
+        if resident != allocated_before:
             for rule, detail in broken:
                 self._report(rule, f"{name_of(pod)} {detail}")
             uses = oracle.booked(host)
             for index in set().union(*resident.rows):
                 for rule in oracle.conflicts(host, uses[index]):
                     self._report(rule, f"{host.uuid(index)} is at {uses[index]} among {host.residents}")
-        for key in self._over_quota(namespace, charges - charged_before, self._charged[namespace]):
-            self._report("quota overrun", f"{name_of(pod)} takes {key} to {self._charged[namespace][key]}")
+        charged = cluster.charged[namespace]
+        for key in cluster.over_quota(namespace, more, charged - more):
+            self._report("quota overrun", f"{name_of(pod)} takes {key} to {charged[key]}")
 
     def _judge_given(self, uid, pod):
         before = self._take_back(uid)
@@ -274,108 +238,43 @@ class Checker:
                         self._report(f"given past its {budget}", detail)
 
     def _judge_member(self, gang, pod):
-        """At the moment when it is bound."""
-        homes = gang.homes(self._labels).get(gang.block_of(pod), set())
+        """Judges a member at the moment when it is bound."""
+        labels = self._cluster.labels
+        homes = gang.homes(labels).get(gang.block_of(gangs.rank_of(pod)), set())
         if len(homes) > 1 or None in homes:
             self._report("split block", f"the block of {name_of(pod)} lies in {homes}")
-        if len(gang.devices) < gang.size:
-            self._report("bound too soon", f"{name_of(pod)}, with {len(gang.devices)} of {gang.size} made")
-        elif not gang.has_begun and gang.is_all_there and self._seats_for(gang) is None:
+        if len(gang.samples) < gang.size:
+            self._report("bound too soon", f"{name_of(pod)}, with {len(gang.samples)} of {gang.size} made")
+        elif not gang.has_begun and not gang.absent and self._room_for(pod, self.hosts.values()) is None:
             self._report("begun without room", f"{name_of(pod)} is bound, and the rest fit nowhere")
         gang.has_begun = True
-        if len(gang.bound) >= gang.size:
-            self.counts["gangs mended" if gang.was_whole else "gangs"] += 1
-            self.counts["gangs with blocks"] += bool(not gang.was_whole and gang.homes(self._labels))
+        if gang.is_whole and gang.was_whole:
+            self.counts["gangs mended"] += 1
+        elif gang.is_whole:
             gang.was_whole = True
+            self.counts["gangs"] += 1
+            self.counts["gangs with blocks"] += bool(gang.homes(labels))
+            if kind := reading.controller_of(pod).get("kind"):
+                self.counts[f"gangs of {'OrderedReady ' * gang.is_ordered}{kind}s"] += 1
 
-    def _seats_for(self, gang):
-        def within_quota(charges):
-            return not self._over_quota(gang.namespace, charges, self._charged[gang.namespace] + charges)
+    def _room_for(self, pod, hosts):
+        return room.room_for(self._cluster, pod, hosts, self._cluster.charged[pod["metadata"]["namespace"]])
 
-        return gang.seats(self.hosts.values(), self._labels, within_quota)
-
-    def _over_quota(self, namespace, keys, used):
-        limits = self.quotas.get(namespace, {})
-        return [key for key in keys if key in limits and used[key] > reading.number(limits[key])]
-
-    def _note_preemption(self, uid, pod):
-        priority = pod["spec"].get("priority", 0)
-        for victim in json.loads(annotation(pod, "npugate.io/preempting") or "{}").get("victims", []):
-            self._claimed_by[victim] = min(priority, self._claimed_by.get(victim, priority))
-        if any(each["type"] == "DisruptionTarget" for each in pod["status"].get("conditions", [])):
-            self._evicted[uid] = name_of(pod), priority
-            self.counts["evictions"] = len(self._evicted)
-
-    def _unrest(self):
-        for node in self._nodes():
+    def _unrest(self, nodes):
+        for node in nodes:
             if lock := annotation(node, "hami.io/mutex.lock"):
                 yield Finding("leaked lock", f"{node['metadata']['name']} is locked by {lock}")
         for pod in self.pods():
             if "deletionTimestamp" in pod["metadata"]:
                 yield Finding("never ended", name_of(pod))
-            elif "nodeName" in pod["spec"]:
-                if "startTime" not in pod["status"] and not has_ended(pod):
-                    yield Finding("never served", name_of(pod))
-            elif not gangs.key_of(pod) and (room := self._room_for(pod)):
-                is_probe = pod["metadata"]["name"].startswith("probe-")
-                rule = "leaked booking" if is_probe else "waiting beside room"
-                yield Finding(rule, f"{name_of(pod)} fits {room}, and was told {_said_to(pod)}")
-        with self._lock:
-            for gang in self._gangs.values():
-                if gang.waiting and gang.is_all_there and (seats := self._seats_for(gang)) is not None:
-                    rule = "left partial" if gang.bound else "waiting beside room"
-                    said = [_said_to(pod) for pod in gang.waiting]
-                    yield Finding(rule, f"gang {gang.key} fits {seats}, and was told {said}")
-
-    def _room_for(self, pod):
-        namespace, (shape, _) = pod["metadata"]["namespace"], reading.shape_of(pod)
-        for host in self.hosts.values():
-            if reading.selects(pod, self._labels[host.name]):
-                with self._lock:
-                    # The product offers a node's best devices, so every choice must be within the quota.
-                    choices = list(islice(oracle.assignments(host, shape), 64))
-                    charges = reduce(or_, (oracle.charges(host, shape, rows) for rows in choices), Counter())
-                    if choices and not self._over_quota(
-                        namespace, charges, self._charged[namespace] + charges
-                    ):
-                        return f"{choices[0]} of {host.name}"
-        return None
-
-    def _probes(self, host):
-        uses, free = oracle.booked(host), _free_memory(host)
-        count, memory, cores = manifests.resources(host.chip)
-        idle = {index for index in free if not uses[index].pods}
-        for index in free:
-            left = oracle.left(host, uses[index])
-            if host.paired:
-                if index % 2 == 0 and {index, index + 1} <= idle:
-                    yield self._probe({count: 2}, host, index, index + 1)
-            elif index in idle:
-                yield self._probe({count: 1}, host, index)
-            elif host.chip == manifests.AMD:
-                percent = -(-100 * left["cores"] // host.cores)
-                yield self._probe({count: 1, memory: left["memory"], cores: percent}, host, index)
-            elif host.soft:
-                yield self._probe(
-                    {count: 1, memory: left["memory"], cores: min(left["cores"], 99)}, host, index
-                )
-            else:
-                for _ in range(min(left["slots"], left["memory"] // _SMALLEST_TEMPLATE)):
-                    yield self._probe({count: 1, memory: _SMALLEST_TEMPLATE}, host, index)
-
-    def _probe(self, limits, host, *indexes):
-        pin = {manifests.pin_key(host.chip): ",".join(map(host.uuid, indexes))}
-        return manifests.pod(f"probe-{next(self._serial)}", limits, annotations=pin)
-
-
-def _said_to(pod):
-    return [each.get("message") for each in pod["status"].get("conditions", [])]
-
-
-def _free_memory(host):
-    """As much as one more pod could have, for each device that is open to one."""
-    return {
-        index: host.memory - use.memory
-        for index, use in enumerate(oracle.booked(host))
-        if index not in host.unhealthy and not use.exclusive and min(oracle.left(host, use).values()) > 0
-    }
+            elif is_bound(pod) and "startTime" not in pod["status"] and not has_ended(pod):
+                yield Finding("never served", name_of(pod))
+        hosts = self._cluster.open_hosts(nodes)
+        for pod, *_ in self._cluster.waiters().values():
+            if (found := self._room_for(pod, hosts)) is not None:
+                gang, rule = self._cluster.gang_of(pod), "waiting beside room"
+                if gang and gang.bound:
+                    rule = "left partial"
+                elif pod["metadata"]["name"].startswith(probes.PREFIX):
+                    rule = "leaked reservation"
+                yield Finding(rule, f"{name_of(pod)} fits {found}, and was told {reading.said_to(pod)}")

@@ -1,11 +1,14 @@
 """The faults. Each returns whether it is known to have struck."""
 
 import contextlib
+import functools
 import json
 import threading
 import time
 from collections import Counter
 
+from tests.faults import gangs
+from tests.faults.reservations import PLAN
 from tests.faults.rig import Gate
 from tests.sandbox import wait_for
 from tests.sandbox.manifests import CHIPS, LOCK, annotations_of, inventory_key, rows_key
@@ -13,7 +16,6 @@ from tests.sandbox.plugins import PluginDied, parse_rows
 
 DEATH = "the fault run killed the plugin"
 
-_PLAN = "npugate.io/plan"
 _SECONDS = 60
 # A frozen view may hold no room at all, and then only another try can strike.
 _LONGEST_FREEZE = 10
@@ -33,13 +35,24 @@ def happens(condition, seconds=_SECONDS):
     return True
 
 
+def _holds_up(fault):
+    """Marks a fault that can hold the scheduler up for many seconds, which the checker must allow for."""
+
+    @functools.wraps(fault)
+    def timed(self, *args):
+        with self._checker.clock.stopped():
+            return fault(self, *args)
+
+    return timed
+
+
 class Faults:
     """`more_binds(n)` waits for that many. `late` counts how the API server answered held Bindings."""
 
     def __init__(self, rig, checker, chance, more_binds, with_gangs):
         self.late = Counter()
         self._rig, self._checker, self._chance, self._more_binds = rig, checker, chance, more_binds
-        self._turns = Counter()
+        self._uses = Counter()
         self._steps = _STEPS_OF_A_GANG * with_gangs + _STEPS_OF_A_BIND
 
     def plan(self, binds):
@@ -63,6 +76,7 @@ class Faults:
         self._chance.shuffle(plan)
         return plan
 
+    @_holds_up
     def kill_extender(self):
         # Always the first, so that the second lives long enough to show a leak of memory.
         replica = self._rig.replicas[0]
@@ -86,6 +100,7 @@ class Faults:
             return False
         return self._pause(gate.replica, gate)
 
+    @_holds_up
     def restart_api_server(self):
         before = self._rig.plane.apiserver.pid
         after = self._rig.plane.apiserver.restart().pid
@@ -99,6 +114,7 @@ class Faults:
         replica, as_status = self._chance.choice(self._rig.replicas), self._chance.random() < 0.5
         return self._interrupt(replica, lambda: replica.expire(as_status))
 
+    @_holds_up
     def freeze_watches(self):
         """Struck if the leader went on binding while it could not see."""
         replica = self._rig.leader
@@ -121,6 +137,7 @@ class Faults:
         status = self._chance.choice([409, 429, 500, 503])
         return self._spring(lambda replica: replica.fail_binding(status)) is not None
 
+    @_holds_up
     def lose_answer(self):
         trap = self._spring(lambda replica: replica.withhold_answer())
         if trap:
@@ -153,6 +170,7 @@ class Faults:
         rig.kubelet.on_step = harmless
         return died.is_set()
 
+    @_holds_up
     def stall_plugin(self):
         """Struck if the pod that was being bound then waits on its node, unserved."""
         kubelet, seconds = self._rig.kubelet, self._next("stall", _STALL_SECONDS)
@@ -176,13 +194,14 @@ class Faults:
             with self._held_binding() as binding:
                 if not binding:
                     return False
-                gang = binding["metadata"]["name"].rpartition("-rank-")[0]
+                pods = {pod["metadata"]["name"]: pod for pod in self._checker.pods()}
+                held = pods.pop(binding["metadata"]["name"], None)
+                gang = held and gangs.key_of(held)
                 allocations = [
-                    json.loads(annotations_of(pod)[_PLAN])["allocation"]
-                    for pod in self._checker.pods()
-                    if gang and pod["metadata"]["name"].startswith(f"{gang}-rank-")
-                    if _PLAN in annotations_of(pod) and "nodeName" not in pod["spec"]
-                    if pod["metadata"]["name"] != binding["metadata"]["name"]
+                    json.loads(annotations_of(pod)[PLAN])["allocation"]
+                    for pod in pods.values()
+                    if gang and gangs.key_of(pod) == gang
+                    if PLAN in annotations_of(pod) and "nodeName" not in pod["spec"]
                 ]
                 devices = [
                     (chip, grant.uuid)
@@ -218,8 +237,8 @@ class Faults:
             gate.opened.set()
 
     def _next(self, purpose, choices):
-        self._turns[purpose] += 1
-        return choices[(self._turns[purpose] - 1) % len(choices)]
+        self._uses[purpose] += 1
+        return choices[(self._uses[purpose] - 1) % len(choices)]
 
     def _stop_a_bind(self, purpose, replica=None):
         return self._catch(Gate(*self._next(purpose, self._steps)), replica)
@@ -243,6 +262,7 @@ class Faults:
     def _note_late(self, status):
         self.late["landed" if status == 201 else "void"] += 1
 
+    @_holds_up
     def _pause(self, replica, gate=None):
         """Struck if the lease changed hands, and the other replica bound pods, in the meantime."""
         rig, processes = self._rig, (replica.extender, replica.kube_scheduler)

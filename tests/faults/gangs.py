@@ -1,60 +1,81 @@
-"""Gangs and their blocks as the checker sees them, and a search of every way to seat one."""
+"""Gangs and their blocks, as the checker sees them."""
 
-from collections import Counter, defaultdict
-from dataclasses import replace
+from collections import defaultdict
 
 from tests.faults import reading
-from tests.faults.reading import annotation, has_ended
-from tests.sandbox import oracle
+from tests.faults.reading import annotation, controller_of, is_bound, is_live, uid_of
 
 NAME, SIZE, RANK, BLOCK = "npugate.io/gang", "npugate.io/gang-size", "npugate.io/rank", "sp-block"
 SUPER_POD = "huawei.com/topotree.superpodid"
+_INDEXES = ("batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index")
 
 
 def key_of(pod):
-    name = annotation(pod, NAME)
+    """The namespace and name of a pod's gang, or nothing for a lone pod."""
+    name = annotation(pod, SIZE) and (annotation(pod, NAME) or controller_of(pod)["name"])
     return name and f"{pod['metadata']['namespace']}/{name}"
 
 
+def unit_of(pod):
+    """What is scheduled as one: the key of a pod's gang, or the UID of a lone pod."""
+    return key_of(pod) or uid_of(pod)
+
+
 def rank_of(pod):
-    return int(annotation(pod, RANK))
-
-
-def is_live(pod):
-    return not has_ended(pod) and "deletionTimestamp" not in pod["metadata"]
+    labels = pod["metadata"].get("labels", {})
+    return int(annotation(pod, RANK) or next(labels[key] for key in _INDEXES if key in labels))
 
 
 class Gang:
-    """Its pods must state their gang, size and rank, and a replacement must have the shape of its rank."""
+    """The pods of one gang. A replacement must have the shape of its rank.
 
-    def __init__(self, pod):
+    A gang `is_ordered` if its controller makes each member only once the one before it is ready.
+    """
+
+    def __init__(self, pod, is_ordered):
         self.key, self.namespace = key_of(pod), pod["metadata"]["namespace"]
         self.size, self._block = int(annotation(pod, SIZE)), int(annotation(pod, BLOCK) or 0)
+        self.is_ordered = is_ordered
         self.pods = {}
-        self.devices = {}  # Of each rank that has ever existed.
+        self.succeeded = set()  # Ranks, whose pods may be gone.
+        # A pod like that of each rank that is known, and how many devices it asks for.
+        self.samples, self.devices = {}, {}
         self.has_begun = self.was_whole = False
+        for rank in range(self.size) if is_ordered else ():
+            self._learn(rank, pod)
 
     def see(self, pod):
-        self.pods[pod["metadata"]["uid"]] = pod
-        if rank_of(pod) not in self.devices:
-            shape, _ = reading.shape_of(pod)
-            self.devices[rank_of(pod)] = sum(ask.count for ask in shape.asks) if shape else 0
+        self.pods[uid_of(pod)] = pod
+        if rank_of(pod) not in self.samples:
+            self._learn(rank_of(pod), pod)
+        if pod["status"]["phase"] == "Succeeded":
+            self.succeeded.add(rank_of(pod))
+
+    def _learn(self, rank, pod):
+        shape, _ = reading.shape_of(pod)
+        self.samples[rank] = pod
+        self.devices[rank] = sum(ask.count for ask in shape.asks) if shape else 0
 
     @property
     def bound(self):
-        return [pod for pod in self.pods.values() if is_live(pod) and "nodeName" in pod["spec"]]
+        return [pod for pod in self.pods.values() if is_live(pod) and is_bound(pod)]
 
     @property
     def waiting(self):
-        return [pod for pod in self.pods.values() if is_live(pod) and "nodeName" not in pod["spec"]]
+        return [pod for pod in self.pods.values() if is_live(pod) and not is_bound(pod)]
 
     @property
-    def is_all_there(self):
-        return sum(map(is_live, self.pods.values())) >= self.size
+    def absent(self):
+        """The ranks that have yet to succeed, and have no live pod."""
+        present = {rank_of(pod) for pod in self.pods.values() if is_live(pod)}
+        return sorted(set(range(self.size)) - present - self.succeeded)
 
-    def block_of(self, pod):
-        """None for a pod that may go anywhere: it has no devices, or it is a block by itself."""
-        rank = rank_of(pod)
+    @property
+    def is_whole(self):
+        return len(self.bound) + len(self.succeeded) >= self.size
+
+    def block_of(self, rank):
+        """None for a rank that may go anywhere: it has no devices, or it is a block by itself."""
         if not 0 < self.devices[rank] < self._block:
             return None
         return sum(count for other, count in self.devices.items() if other < rank) // self._block
@@ -63,43 +84,6 @@ class Gang:
         """The SuperPods that each block's bound members are in. `labels` has those of each node."""
         homes = defaultdict(set)
         for pod in self.bound:
-            if (block := self.block_of(pod)) is not None:
+            if (block := self.block_of(rank_of(pod))) is not None:
                 homes[block].add(labels[pod["spec"]["nodeName"]].get(SUPER_POD))
         return dict(homes)
-
-    def seats(self, hosts, labels, within_quota):
-        """A node for each waiting member that has devices. None only if there is no way to seat them all."""
-        members = [(pod, shape) for pod in self.waiting if (shape := reading.shape_of(pod)[0])]
-        members.sort(key=lambda member: -self.devices[rank_of(member[0])])
-        hosts = [replace(host, residents=list(host.residents)) for host in hosts]
-
-        def seat(members, homes, charged):
-            if not members:
-                return []
-            (pod, shape), *rest = members
-            block = self.block_of(pod)
-            for host in hosts:
-                home = labels[host.name].get(SUPER_POD)
-                splits = block is not None and (home is None or homes.get(block, {home}) != {home})
-                if splits or not reading.selects(pod, labels[host.name]):
-                    continue
-                for rows in _distinct_assignments(host, shape):
-                    if not within_quota(charges := charged + oracle.charges(host, shape, rows)):
-                        continue
-                    host.residents.append(oracle.Resident("", shape, rows))
-                    others = seat(rest, homes | {block: {home}}, charges)
-                    host.residents.pop()
-                    if others is not None:
-                        return [f"{rows} of {host.name}", *others]
-            return None
-
-        return seat(members, self.homes(labels), Counter())
-
-
-def _distinct_assignments(host, shape):
-    """Devices in the same use are as good as each other, so one of them stands for all."""
-    uses = oracle.booked(host)
-    return {
-        tuple(tuple(uses[index] for index in row) for row in rows) if len(rows) == 1 else rows: rows
-        for rows in oracle.assignments(host, shape)
-    }.values()

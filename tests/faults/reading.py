@@ -1,6 +1,8 @@
 """The API server's nodes and pods in the oracle's terms, read with none of npugate's code."""
 
 import json
+from collections import Counter
+from dataclasses import replace
 
 from tests.sandbox import oracle
 from tests.sandbox.manifests import (
@@ -22,12 +24,63 @@ def name_of(pod):
     return "{namespace}/{name}".format_map(pod["metadata"])
 
 
+def uid_of(pod):
+    return pod["metadata"]["uid"]
+
+
+def priority_of(pod):
+    return pod["spec"].get("priority", 0)
+
+
+def controller_of(pod):
+    """A pod's owner reference to its controller, which is empty for a bare pod."""
+    return next((each for each in pod["metadata"].get("ownerReferences", []) if each.get("controller")), {})
+
+
 def annotation(manifest, key):
     return annotations_of(manifest).get(key, "")
 
 
 def has_ended(pod):
     return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+def is_live(pod):
+    return not has_ended(pod) and "deletionTimestamp" not in pod["metadata"]
+
+
+def is_bound(pod):
+    return "nodeName" in pod["spec"]
+
+
+def is_served(pod):
+    return "startTime" in pod["status"] and not has_ended(pod)
+
+
+def is_settled(pod):
+    """Whether a pod can be deleted with no plugin in the middle of serving it."""
+    return not is_bound(pod) or is_served(pod) or has_ended(pod)
+
+
+def is_evicted(pod):
+    return any(each["type"] == "DisruptionTarget" for each in pod["status"].get("conditions", []))
+
+
+def said_to(pod):
+    return [each.get("message") for each in pod["status"].get("conditions", [])]
+
+
+def claims_of(pod):
+    sources = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", []))
+    return [source["claimName"] for source in sources if source]
+
+
+def reaches(volume, labels):
+    """Whether a node with these labels reaches a PersistentVolume, whose node affinity must use `In`."""
+    return any(
+        all(labels.get(each["key"]) in each["values"] for each in term["matchExpressions"])
+        for term in volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"]
+    )
 
 
 def selects(pod, labels):
@@ -56,6 +109,10 @@ def host_of(node):
     )
 
 
+def emptied(host):
+    return replace(host, residents=[])
+
+
 def shape_of(pod):
     """What a pod asks of its one chip, if anything, and the position of each container that asks."""
     asks, inits = {}, len(pod["spec"].get("initContainers", []))
@@ -76,10 +133,35 @@ def shape_of(pod):
     return Shape(chip, tuple(by_position.values()), mode, mutex, only=only), list(by_position)
 
 
-def read_grant(pod, host):
-    """What a bound pod still holds, and each (rule, detail) that its rows break."""
+def peak_devices(shape):
+    """The most devices that a pod's containers ask for at one time. AMD's are never given back."""
+    staying = peak = 0
+    for ask in shape.asks:
+        peak = max(peak, staying + ask.count)
+        staying += ask.count * (ask.kind != "init" or shape.chip == AMD)
+    return peak
+
+
+def charges(host, shape, rows):
+    """What the `limits.` keys of a quota count for a pod on these devices."""
+    count = Counter({f"limits.{resources(shape.chip)[0]}": peak_devices(shape)})
+    return oracle.charges(host, shape, rows) | count
+
+
+def requests_of(pods):
+    """What the API server counts against a quota when these pods are made."""
+    total = Counter()
+    for pod in pods:
+        total["pods"] += 1
+        if shape := shape_of(pod)[0]:
+            total[f"requests.{resources(shape.chip)[0]}"] += peak_devices(shape)
+    return total
+
+
+def read_allocation(pod, host, annotations=None):
+    """What a pod's annotations, or else these, still allocate to it, and each (rule, detail) they break."""
     shape, positions = shape_of(pod)
-    texts = dict(enumerate(annotation(pod, rows_key(shape.chip)).split(";")))
+    texts = dict(enumerate((annotations or annotations_of(pod)).get(rows_key(shape.chip), "").split(";")))
     indexes = {host.uuid(index): index for index in host.indexes}
     ended = ended_inits(pod, shape.chip)
     asks, rows, broken = [], [], []

@@ -6,14 +6,18 @@ import threading
 from collections import defaultdict
 
 from tests.faults.gangs import SUPER_POD
-from tests.sandbox import Kubelet, Proxy, Release, manifests
+from tests.faults.timing import GANG_TIMEOUT
+from tests.sandbox import Kubelet, Proxy, Release, manifests, wait_for
 from tests.sandbox.client import Response
 from tests.sandbox.manifests import AMD
 from tests.sandbox.plugins import pod_path
 from tests.sandbox.release import NAMESPACE
 
-B3, C = "Ascend910B3", "Ascend910C"
-METERED = "metered"
+B3, B4, C = "Ascend910B3", "Ascend910B4", "Ascend910C"
+METERED, COUNTED, CAPPED, SINGLE = "metered", "counted", "capped", "single"
+NAMESPACES = ("default", METERED, COUNTED, CAPPED, SINGLE)
+# Short enough that room is reserved, and given up, all through a run, but well past the gang timeout.
+RESERVE_FOR = 10
 POOL = "faults.npugate.io/pool"
 PRIORITIES = {"middle": 100, "high": 1000}
 
@@ -32,15 +36,31 @@ _NODES = [
     manifests.node("soft-2", B3, 4, soft=True, devcore=200),
     manifests.node("amd-1", AMD, 3),
     manifests.node("amd-2", AMD, 3, slots=3),
+    *(manifests.node(f"serving-{number}", B4, 2) for number in range(1, 5)),
+    manifests.node("spare-1", B4, 4),
 ]
-_QUOTA = {
-    f"limits.huawei.com/{B3}-memory": "131072",
-    f"limits.huawei.com/{B3}-core": "100",
-    f"limits.huawei.com/{C}-memory": "262144",
-    "limits.amd.com/gpumem": "65536",
+# The claims of the default namespace, and the nodes that reach each one's volume.
+_CLAIMS = {
+    "paired": ["paired-2", "paired-3", "paired-4"],
+    "hard": ["hard-1"],
+    "soft": ["soft-2"],
+    "amd": ["amd-1"],
+    "one-node": ["serving-1"],
+    "three-nodes": ["serving-1", "serving-2", "serving-3"],
 }
-# Short enough that room is kept, and given up, all through a run.
-_TIMES = {"reserveAfter": "2s", "reserveFor": "4s", "gangTimeout": "5s"}
+_COUNTS = {f"huawei.com/{C}": "12", f"huawei.com/{B3}": "6", f"huawei.com/{B4}": "2", "amd.com/gpu": "4"}
+_QUOTAS = {
+    METERED: {
+        f"limits.huawei.com/{B3}-memory": "131072",
+        f"limits.huawei.com/{B3}-core": "100",
+        f"limits.huawei.com/{C}-memory": "262144",
+        "limits.amd.com/gpumem": "65536",
+    },
+    COUNTED: {f"limits.{resource}": count for resource, count in _COUNTS.items()},
+    CAPPED: {f"requests.{resource}": count for resource, count in _COUNTS.items()} | {"pods": "12"},
+    SINGLE: {"pods": "1"},
+}
+_TIMES = {"reserveAfter": "2s", "reserveFor": f"{RESERVE_FOR}s", "gangTimeout": f"{GANG_TIMEOUT}s"}
 _ELECTION = {
     "leaderElect": True,
     "resourceName": "npugate-scheduler",
@@ -52,6 +72,32 @@ _ELECTION = {
 _TAKES_THE_LOCK = re.compile(rb'mutex\.lock": ?"')
 _WRITES_A_PLAN = re.compile(rb'npugate\.io/planned-at": ?"')
 _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/npugate-scheduler"
+
+
+def add_quota(plane, namespace, hard):
+    """Makes a namespace with a ResourceQuota."""
+    metadata = {"name": "devices", "namespace": plane.namespace(namespace)}
+    plane.api.create(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard}}
+    )
+
+
+def add_claim(api, name, nodes):
+    """Makes a claim in the default namespace, bound to a volume that only these nodes reach."""
+    size, shared = {"storage": "1Gi"}, {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    reach = [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]}]
+    specs = {
+        "PersistentVolume": {
+            "capacity": size,
+            "nfs": {"server": "storage.invalid", "path": "/"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": reach}},
+        },
+        "PersistentVolumeClaim": {"volumeName": name, "resources": {"requests": size}},
+    }
+    # No volume controller runs, so the claim says itself that it is bound.
+    metadata = {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    for kind, spec in specs.items():
+        api.create({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": shared | spec})
 
 
 class Gate:
@@ -122,15 +168,15 @@ class _SerialKubelet(Kubelet):
 
     def __init__(self, plane):
         super().__init__(plane)
-        self._turns = defaultdict(threading.RLock)
+        self._locks = defaultdict(threading.RLock)
 
     def _admit(self, pod):
-        with self._turns[pod_path(pod)]:
+        with self._locks[pod_path(pod)]:
             if pod["metadata"]["uid"] in self._live:
                 super()._admit(pod)
 
     def _unless_gone(self, method, path, body):
-        with self._turns[path.removesuffix("/status")]:
+        with self._locks[path.removesuffix("/status")]:
             super()._unless_gone(method, path, body)
 
 
@@ -141,7 +187,10 @@ class Rig:
         self.plane, self.api = plane, plane.api
         self.lock = threading.Lock()
         self.gate = self.leader = None
-        release = Release(plane, {"amd": {"enabled": True}, "scheduler": {"preemption": preemption} | _TIMES})
+        self.preemption = preemption
+        plane.start_controllers()
+        evicting = {"preemption": preemption, "evictPartialGangs": preemption}
+        release = Release(plane, {"amd": {"enabled": True}, "scheduler": evicting | _TIMES})
         self.admission = release.start_admission(wait=False)
         self.replicas = [plane.enter(Replica(self)) for _ in range(2)]
         for replica in self.replicas:
@@ -153,15 +202,20 @@ class Rig:
             replica.kube_scheduler = release.start_kube_scheduler(replica.extender, leaderElection=_ELECTION)
         self.admission.wait_ready()
         release.wait_for_webhooks()
+        # Until then the API server admits no pod to their namespaces.
+        wait_for(
+            lambda: all(quota["status"] for quota in self.api.items("/api/v1/resourcequotas")),
+            "the quotas to be counted",
+        )
 
     def _furnish(self):
         for node in _NODES:
             node["metadata"]["labels"][POOL] = node["metadata"]["name"].partition("-")[0]
             self.api.create(node)
-        metadata = {"name": "devices", "namespace": self.plane.namespace(METERED)}
-        self.api.create(
-            {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": _QUOTA}}
-        )
+        for namespace, hard in _QUOTAS.items():
+            add_quota(self.plane, namespace, hard)
+        for name, nodes in _CLAIMS.items():
+            add_claim(self.api, name, nodes)
         for name, value in PRIORITIES.items():
             self.plane.priority_class(name, value)
 

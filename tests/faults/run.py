@@ -1,7 +1,6 @@
 """Rounds of churn and faults, each ending at a quiet point."""
 
 import contextlib
-import itertools
 import random
 import re
 import statistics
@@ -11,15 +10,18 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from tests.faults.checker import Checker, Finding
+from tests.faults.controlled import COLLECTIONS
 from tests.faults.faults import DEATH, Faults, happens
-from tests.faults.rig import METERED, Rig
+from tests.faults.rig import NAMESPACES, Rig
+from tests.faults.scenarios import Scenarios
 from tests.faults.workload import Workload
 from tests.sandbox import wait_for
 
+_PODS = "/api/v1/namespaces/{}/pods"
 _BINDS_A_ROUND = 1500
 _BINDS_TO_FILL = 80
 _STALL_SECONDS = 180
-# Longer than any reservation or hold, and short of the 5 minutes after which kube-scheduler retries unasked.
+# Longer than any reservation, and short of the 5 minutes after which kube-scheduler retries unasked.
 _REST_SECONDS = 120
 _MOST_GROWTH = 1.05
 
@@ -40,6 +42,8 @@ class Run:
         self.fired = Counter()
         self._say = say
         self._workload = Workload(self.rig, self.checker, seed, gangs > 0)
+        self._scenarios = Scenarios(self.rig, self.checker, seed, self._workload.crashes) if gangs else None
+        self.played = self._scenarios.played if gangs else {}
         self._faults = Faults(self.rig, self.checker, random.Random(seed), self._more_binds, gangs > 0)
         self._roles = {
             "admission": self.rig.admission,
@@ -59,7 +63,10 @@ class Run:
         rounds = max(1, self.binds // _BINDS_A_ROUND)
         with self._supervised():
             for number in range(1, rounds + 1):
-                with self._workload.running():
+                with (
+                    self._workload.running(),
+                    self._scenarios.running() if self._scenarios else contextlib.nullcontext(),
+                ):
                     self._round(
                         self.binds * number // rounds, self.gangs * number // rounds, self.binds // rounds
                     )
@@ -91,7 +98,9 @@ class Run:
         self._advance(goal, gang_goal, 1)
         if self.preemption:
             with self._workload.crowded():
-                wait_for(lambda: self.checker.counts["evictions"], "an eviction", _STALL_SECONDS)
+                wait_for(lambda: self.checker.counts["evictions of bare pods"], "an eviction", _STALL_SECONDS)
+        happens(lambda: self._workload.crashes or all(self.played.values()), _STALL_SECONDS)
+        self._more_binds(0)
 
     def _progress(self):
         return f"{self.bound} binds, {self.checker.counts['gangs']} gangs, {len(self.findings)} findings"
@@ -132,11 +141,18 @@ class Run:
         """A full device hides a leak, and so does a standby."""
         for replica in sorted(self.rig.replicas, key=lambda each: each is not self.rig.leader):
             # Waiting pods go first, or they would be bound and deleted in the same moment.
-            for selector, namespace in itertools.product(("spec.nodeName=", ""), ("default", METERED)):
-                self.rig.api.delete(f"/api/v1/namespaces/{namespace}/pods", fieldSelector=selector)
+            self._delete_all(_PODS, fieldSelector="spec.nodeName=")
+            for collection in COLLECTIONS:
+                self._delete_all(collection, propagationPolicy="Background")
+            self._delete_all(_PODS, fieldSelector="spec.nodeName=")
+            self._delete_all(_PODS)
             with self.rig.led_by(replica):
                 wait_for(lambda: not self.checker.pods(), "the pods to go")
                 self.checker.check_free_room(_REST_SECONDS)
+
+    def _delete_all(self, collection, **query):
+        for namespace in NAMESPACES:
+            self.rig.api.delete(collection.format(namespace), **query)
 
     @contextlib.contextmanager
     def _supervised(self):
@@ -160,8 +176,8 @@ class Run:
 
     def _conclude(self):
         kubelet = self.rig.kubelet
-        self.checker.check_evictions()
         found = [("never fired", name) for name, count in self.fired.items() if not count]
+        found += [("never played", name) for name, count in self.played.items() if not count]
         if self.checker.counts["evictions"] and not self.preemption:
             found.append(("wrong eviction", "preemption is off"))
         for uid, containers in list(kubelet.given.items()):
@@ -194,6 +210,7 @@ class Run:
             "binds": self.bound,
             "median fullness": f"{statistics.median(self._fullness):.0%}",
             **self.fired,
+            **self.played,
             **{f"held Bindings, {fate}": count for fate, count in self._faults.late.items()},
             **{
                 f"MiB of {name}": " ".join(f"{each:.1f}" for each in self._memory_by_fifth(name))
@@ -201,5 +218,5 @@ class Run:
             },
             "findings": len(self.findings),
         }
-        lines = [f"{name:34}{value}" for name, value in figures.items()]
+        lines = [f"{name:50}{value}" for name, value in figures.items()]
         return "\n".join(lines + [f"{rule}: {detail}" for rule, detail in self.findings])

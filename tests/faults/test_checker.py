@@ -1,18 +1,18 @@
 """The checker must catch what is planted for it. No scheduler runs here: the tests bind by hand."""
 
 import itertools
-import json
 
 import pytest
 
-from tests.faults.checker import PODS, Checker
+from tests.faults.checker import Checker
 from tests.faults.gangs import BLOCK, NAME, RANK, SIZE, SUPER_POD
+from tests.faults.rig import B3, C, add_quota
+from tests.faults.watch import PODS
 from tests.sandbox import manifests, wait_for
 from tests.sandbox.manifests import AMD, LOCK, MODE, POLICY, rows_key
 from tests.sandbox.plugins import Given
 from tests.sandbox.site import binding
 
-B3, C = "Ascend910B3", "Ascend910C"
 HALF = {B3: 1, f"{B3}-memory": 32768}
 SOFT = {MODE: "hami-core"}
 
@@ -31,9 +31,8 @@ def api(control_plane):
     api.create(manifests.node("soft", B3, 1, soft=True, devcore=150, slots=3))
     api.create(manifests.node("paired", C, 4))
     api.create(manifests.node("amd", AMD, 1))
-    metadata = {"name": "devices", "namespace": control_plane.namespace("metered")}
-    spec = {"hard": {f"limits.huawei.com/{B3}-memory": "32768"}}
-    api.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec})
+    add_quota(control_plane, "metered", {f"limits.huawei.com/{B3}-memory": "32768"})
+    add_quota(control_plane, "counted", {f"limits.huawei.com/{B3}": "2"})
     return api
 
 
@@ -67,7 +66,7 @@ def found(checker):
     return [finding.rule for finding in checker.findings]
 
 
-def test_a_double_booking_is_caught_though_it_is_undone_at_once(api, checker):
+def test_a_double_allocation_is_caught_though_it_is_undone_at_once(api, checker):
     for _ in range(2):
         plant(api, f"hard-0,{B3},32768,0:;", HALF)
     assert found(checker) == []
@@ -114,7 +113,7 @@ def test_soft_slices(api, checker, cores, policy, rules):
         ("amd-0,AMD,65536,50:;", {"amd.com/gpu": 1, "amd.com/gpucores": 50}, ["wrong amount"]),
     ],
 )
-def test_grants(api, checker, rows, container, rules):
+def test_allocations(api, checker, rows, container, rules):
     plant(api, rows, container)
     assert found(checker) == rules
 
@@ -140,6 +139,15 @@ def test_a_quota_overrun(api, checker):
     assert found(checker) == ["quota overrun"]
 
 
+def test_a_quota_of_devices_counts_each_pod_at_its_peak(api, checker):
+    rows = f"soft-0,{B3},1024,10:;"
+    plant(api, rows * 2, soft(10, kind="init"), soft(10), annotations=SOFT, namespace="counted")
+    plant(api, f"hard-0,{B3},32768,0:;", HALF, namespace="counted")
+    assert found(checker) == []
+    plant(api, f"hard-0,{B3},32768,0:;", HALF, namespace="counted")
+    assert found(checker) == ["quota overrun"]
+
+
 def test_a_leaked_lock(api, checker):
     api.patch(
         "/api/v1/nodes/hard", {"metadata": {"annotations": {LOCK: "2026-01-01T00:00:00Z,default,gone"}}}
@@ -159,34 +167,13 @@ def test_a_pod_waiting_beside_room(api, checker):
     assert found(checker) == ["waiting beside room"]
 
 
-def test_free_room_that_no_probe_gets_is_a_leaked_booking(api, checker):
+def test_free_room_that_no_probe_gets_is_a_leaked_reservation(api, checker):
     plant(api, f"hard-0,{B3},32768,0:;", HALF)
     plant(api, f"soft-0,{B3},1024,100:;", soft(100), annotations=SOFT)
     checker.catch_up()
     checker.check_free_room(patience=0)
     # Two modules, two quarters of the hard device, and the GPU.
-    assert found(checker) == ["leaked booking"] * 5
-
-
-@pytest.mark.parametrize(
-    ("claimant", "rules"),
-    [(None, ["wrong eviction"]), ("", ["wrong eviction"]), ("system-node-critical", [])],
-)
-def test_only_a_pod_of_higher_priority_may_evict(api, checker, claimant, rules):
-    victim = plant(api, f"hard-0,{B3},32768,0:;", HALF)
-    report(api, victim, phase="Running")
-    if claimant is not None:
-        claim = {"npugate.io/preempting": json.dumps({"victims": [victim["metadata"]["uid"]]})}
-        api.create(manifests.pod("claimant", HALF, annotations=claim, priorityClassName=claimant))
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": victim["metadata"]["name"]},
-    }
-    api.request("POST", f"{api.path(victim)}/eviction", eviction).checked()
-    wait_for(lambda: checker.counts["evictions"], "the eviction to be seen")
-    checker.check_evictions()
-    assert found(checker) == rules
+    assert found(checker) == ["leaked reservation"] * 5
 
 
 def npu(memory, cores):

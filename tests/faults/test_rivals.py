@@ -8,12 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cluster.gangs import gang
+from tests.faults.reservations import PLAN
 from tests.faults.rig import B3, Gate, Replica
 from tests.sandbox import Kubelet, Release, wait_for
 from tests.sandbox.manifests import node, rows_key
 from tests.sandbox.site import ExtenderClient, Site
-
-PLAN = "npugate.io/plan"
 
 
 def test_a_held_binding_cannot_pass_a_quota_that_a_rival_has_since_used_on_another_node(control_plane):
@@ -56,7 +55,7 @@ def test_a_turn_that_is_written_while_a_gang_gathers_does_not_undo_its_plan(cont
         extender.filter(pods[0], *nodes)
         planned = [wait_for(lambda: extender.filter(pods[1], *nodes).get("NodeNames"), "a plan")[0]]
         planned.insert(0, extender.filter(pods[0], *nodes)["NodeNames"][0])
-        turn = {"node": nodes[0], "victims": [], "until": 2**32, "allocation": rows_on(nodes[0])}
-        written = {PLAN: json.dumps(turn | {"purpose": "turn"})}
+        record = {"node": nodes[0], "victims": [], "until": 2**32, "allocation": rows_on(nodes[0])}
+        written = {PLAN: json.dumps(record | {"purpose": "turn"})}
         site.api.patch(site.api.path(pods[0]), {"metadata": {"annotations": written}})
         assert list(pool.map(extender.bind, pods, planned)) == ["", ""]

@@ -10,7 +10,11 @@ def test_no_fault_breaks_a_rule(control_plane):
     run = Run(control_plane, binds=150, gangs=30, seed=1, preemption=True, say=print).run()
     assert not run.findings, run.summary()
     assert len(run.fired) == 13
-    assert run.checker.counts["evictions"]
+    assert len(run.played) == 11
+    assert run.checker.counts["sets after which it ran"]
+    assert run.checker.counts["partial gangs evicted"]
+    for kind in ("Jobs", "StatefulSets", "OrderedReady StatefulSets"):
+        assert run.checker.counts[f"gangs of {kind}"], kind
     assert run.checker.counts["probes"]
-    for exercised in ("gangs with blocks", "gangs mended", "turns", "containers served"):
+    for exercised in ("gangs with blocks", "gangs mended", "waiters with a reservation", "containers served"):
         assert run.checker.counts[exercised], exercised

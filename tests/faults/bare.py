@@ -1,16 +1,17 @@
-"""Plays the controller of one gang: it makes the members, and replaces those that fail."""
+"""Plays the controller of one gang of bare pods: it makes the members, and replaces those that fail."""
 
 import itertools
 import time
 
 from tests.faults import gangs
+from tests.faults.reading import is_live
 from tests.faults.rig import POOL
 from tests.sandbox import ApiError, manifests
 
 _NEVER_WHOLE = 0.02
 
 
-class Job:
+class BareGang:
     """`is_over` once its pods are to go. `unseen` names those that the checker has yet to show."""
 
     def __init__(self, api, name, block, members, annotations, options, chance):
@@ -27,7 +28,7 @@ class Job:
         self._missing = [self._member(rank) for rank in ranks]
 
     def observe(self, pods):
-        live = {pod["metadata"]["name"] for pod in pods if gangs.is_live(pod)}
+        live = {pod["metadata"]["name"] for pod in pods if is_live(pod)}
         self.unseen -= {pod["metadata"]["name"] for pod in pods}
         for pod in pods:
             if pod["status"]["phase"] == "Failed" and pod["metadata"]["name"] in self._current:
