@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tests.faults import room
 from tests.faults.gangs import unit_of
 from tests.faults.reading import has_ended, is_bound, is_evicted, is_live, name_of, priority_of, uid_of
+from tests.faults.reservations import reservations_on
 
 MOST_SETS = 3
 _LOST = "a member was deleted"
@@ -30,6 +31,7 @@ class _Nomination(NamedTuple):
     beneficiary: _Beneficiary
     victims: tuple[str, ...]
     made_at: float
+    uid: str  # Of the pod that records it.
 
 
 class _PartialGang(NamedTuple):
@@ -110,7 +112,7 @@ class Evictions:
         beneficiary.nodes.add(reservation.node)
         beneficiary.nodes |= {pods[uid]["spec"].get("nodeName") for uid in reservation.victims if uid in pods}
         for uid in reservation.victims:
-            self._nominations[uid] = _Nomination(beneficiary, reservation.victims, time.time())
+            self._nominations[uid] = _Nomination(beneficiary, reservation.victims, time.time(), uid_of(pod))
             self._least_priority[uid] = min(priority_of(pod), self._least_priority.get(uid, priority_of(pod)))
 
     def _rivalry(self, beneficiary, pod, taken, is_new):
@@ -169,10 +171,10 @@ class Evictions:
             self._report("wrong eviction", f"no nomination lists {name_of(pod)}, nor is it of a partial gang")
 
     def _is_stale(self, nomination):
-        """Whether a nomination is over, and no pod was evicted for it."""
-        return nomination.beneficiary.outcome and not any(
-            each.victims == nomination.victims for each in nomination.beneficiary.sets
-        )
+        """Whether a nomination is no longer on its pod, and no pod was evicted for it."""
+        pod = self._cluster.pods.get(nomination.uid)
+        current = [*(reservations_on(pod) if pod else ()), *nomination.beneficiary.sets]
+        return not any(each.victims == nomination.victims for each in current)
 
     def _judge_set(self, nomination, victim):
         beneficiary = nomination.beneficiary
