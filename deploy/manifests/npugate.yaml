@@ -289,7 +289,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
-  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   # kubectl scale sends only a count, so the workload is read for its pods.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
@@ -311,7 +312,8 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
-  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   # The device plugin's config, to notice when it differs from npugate's copy.
   - apiGroups: [""]
     resources: [configmaps]
@@ -319,9 +321,10 @@ rules:
     verbs: [get]
   # A Job knows which members of its gang are done, after their pods have been deleted.
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
-  # These may make a gang's later members only once the first one runs.
+  # These may make a gang's later members only once the first one runs, or replace a whole gang.
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
 ---
 # Source: npugate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -774,6 +777,7 @@ webhooks:
               amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
       - name: names-an-npu-a-gang-or-overwrite-env
         expression: |-
+          has(object.spec.schedulingGroup) ||
           ["leaderworkerset.sigs.k8s.io/group-key", "leaderworkerset.sigs.k8s.io/name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.?labels.orValue({})) ||
           "hami.io/overwrite-env" in object.metadata.?annotations.orValue({}) ||
           "hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||

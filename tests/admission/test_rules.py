@@ -97,6 +97,23 @@ BREACHES = {
         "kind": "Job",
         "spec": {"parallelism": 2, "template": pod("p", {B3: 1}, annotations={GANG_SIZE: "3"})},
     },
+    "gang-deadlock": {
+        "apiVersion": "jobset.x-k8s.io/v1alpha2",
+        "kind": "JobSet",
+        "metadata": {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}},
+        "spec": {
+            "replicatedJobs": [
+                {
+                    "template": {
+                        "spec": {
+                            "parallelism": 2,
+                            "template": pod("p", {B3: 1}, annotations={GANG_SIZE: "2"}),
+                        }
+                    }
+                }
+            ]
+        },
+    },
     "gang-affinity": {
         "apiVersion": "leaderworkerset.x-k8s.io/v1",
         "kind": "LeaderWorkerSet",

@@ -4,7 +4,7 @@ import pytest
 
 from tests.offline import B3, C910, admit, rules, sliced
 from tests.sandbox.manifests import MODE, pod, resource
-from webhook.admission.workloads.kinds import READERS
+from webhook.admission.workloads.kinds import ADAPTERS
 from webhook.model.errors import InputError
 
 
@@ -154,7 +154,7 @@ ROLES = {"Launcher": {"template": HALF}, "Worker": {"template": WHOLE}}
         ("ray.io/v1", "RayJob", {"rayClusterSpec": RAY, "submitterPodTemplate": HALF}, [1, 8, 3, 5, 0, 1]),
         ("ray.io/v1", "RayService", {"rayClusterConfig": RAY}, [1, 8, 3, 5, 0]),
         ("kubeflow.org/v1", "TFJob", {"tfReplicaSpecs": ROLES}, [1, 1]),
-        ("kubeflow.org/v2beta1", "MPIJob", {"mpiReplicaSpecs": ROLES}, [1, 0]),
+        ("kubeflow.org/v2beta1", "MPIJob", {"mpiReplicaSpecs": ROLES}, [0, 1]),
         (
             "jobset.x-k8s.io/v1alpha2",
             "JobSet",
@@ -219,7 +219,7 @@ def test_a_known_kind_of_any_shape_is_no_error(junk):
     keys = (
         "template tasks replicaSpecs replicatedJobs leaderWorkerTemplate workerGroupSpecs predictor trainer"
     )
-    for group, kind in READERS.keys() - {("", "Pod")}:
+    for group, kind in ADAPTERS.keys() - {("", "Pod")}:
         for spec in junk, dict.fromkeys([*keys.split(), "replicas", "tfReplicaSpecs", "jobTemplate"], junk):
             assert admit(workload(f"{group}/v1", kind, spec))[0].allowed
 

@@ -15,7 +15,6 @@ from webhook.admission.reapply import restore
 from webhook.admission.subject import Job, Subject
 from webhook.admission.verdict import Batch, Verdict, checks_of, run, verdict_on
 from webhook.admission.workloads import Field, PodSet, Workload, kind_of, read_pod, read_workload
-from webhook.admission.workloads.rollout import read_rollout
 from webhook.model.errors import InputError
 from webhook.model.findings import Finding, Path
 from webhook.model.policy import Settings
@@ -144,8 +143,8 @@ def _add_pods(verdict: Verdict, new_pods: list[tuple[Subject, int]], may_be_muta
         if (subject.placed_here or gang) and not subject.is_bare:
             batch = Batch(subject.pod, count, default_mode_setting(subject, may_be_mutated))
             if gang and pod_set:
-                batch.gang = f"{gang.key} {() if keys.GANG in subject.annotations else pod_set.job}"
-                batch.per_gang = 0 if keys.GANG in subject.annotations else pod_set.size
+                batch.gang = f"{gang.key} {() if pod_set.names_gang else pod_set.job}"
+                batch.per_gang = 0 if pod_set.names_gang else pod_set.size
                 batch.joins_running_gang = count < pod_set.size and pod_set.size - count >= gang.size
             verdict.pods.append(batch)
         if count and subject.foreign:
@@ -219,7 +218,7 @@ def _verdict_on_workload(workload: Workload, before: Workload | None, namespace:
         findings.append(finding)
     verdict = verdict_on(findings, workload.settings.policy, namespace)
     _add_pods(verdict, new_pods)
-    verdict.rollout = read_rollout(workload, before) if changed else None
+    verdict.rollout = workload.rollout(before) if changed else None
     return verdict
 
 

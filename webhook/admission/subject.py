@@ -24,8 +24,9 @@ from webhook.model.policy import Settings
 from webhook.model.quantity import Amount
 from webhook.wire import keys
 from webhook.wire.demands import mode_of
-from webhook.wire.membership import may_be_member, read_membership
-from webhook.wire.objects import NOTHING, Pod, Resources
+from webhook.wire.hosts import is_extended, requested
+from webhook.wire.membership import is_member, read_membership
+from webhook.wire.objects import NOTHING, Pod
 from webhook.wire.requests import (
     Container,
     Request,
@@ -78,9 +79,7 @@ class Subject:
         self.ours = scheduler in ADOPTED_SCHEDULERS or scheduler == settings.scheduler_name
         self.placed_here = self.ours and bool(self.requests)
         self.schedules_gangs = self.ours and not settings.admission_only
-        self.in_gang = (
-            self.schedules_gangs and may_be_member(pod.labels, annotations) and self._has_only_our_devices()
-        )
+        self.in_gang = self.schedules_gangs and is_member(pod) and self._has_only_our_devices()
         self.is_judged = bool(
             self.requests or self.foreign or self.in_gang or annotations.keys() & keys.FOR_GANGS[:3]
         )
@@ -126,9 +125,9 @@ class Subject:
 
     def _has_only_our_devices(self) -> bool:
         """False for a pod with only other accelerators, which may need the scheduler that it names."""
-        blocks = (container.spec.resources or Resources() for container in self.containers)
-        others = any("gpu" in name for each in blocks for name in each.limits or NOTHING)
-        return bool(self.requests) or not (self.foreign or others)
+        names = [name for container in self.containers for name in requested(container.spec.resources)]
+        others = any(is_extended(name) and "rdma" not in name for name in names)
+        return bool(self.requests) or not (others or self.pod.spec.resource_claims)
 
     def _foreign_names(self) -> list[tuple[Container, str]]:
         """The device resources that are not in the catalogue."""

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from webhook.admission.editor import Operation
 from webhook.admission.rules import RULES
-from webhook.admission.workloads.rollout import Rollout
+from webhook.admission.workloads.adapter import Rollout
 from webhook.model.findings import Finding
 from webhook.model.policy import Policy
 from webhook.wire.objects import Pod

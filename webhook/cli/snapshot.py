@@ -15,6 +15,8 @@ from webhook.wire import keys
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
 
+_NAME_WORKLOADS = ("leaderworkerset.", "jobset.", "kueue.", keys.WORKLOAD)
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_source_flags(parser, "hide the names of other namespaces' pods, which still take up room", ("json",))
@@ -36,8 +38,8 @@ def _hide_others(snapshot: Snapshot, namespace: str, policy: Policy) -> None:
     gangs: dict[str, str] = {}
     for number, pod in enumerate(snapshot.pods):
         if pod.namespace != namespace:
-            pod.spec.affinity = pod.spec.volumes = None
             _hide_gang(pod, gangs)
+            pod.spec.affinity = pod.spec.volumes = pod.spec.scheduling_group = None
             aliases[f"{pod.namespace},{pod.name}"] = f"hidden,pod-{number}"
             pod.metadata = replace(
                 pod.meta, namespace="hidden", name=f"pod-{number}", generate_name=None, owner_references=None
@@ -71,9 +73,7 @@ def _hide_gang(pod: Pod, aliases: dict[str, str]) -> None:
     labels = {key: value for key, value in pod.labels.items() if key.startswith(("hami.io/", "npugate.io/"))}
     pod.metadata = replace(
         pod.meta,
-        annotations={
-            key: value for key, value in annotations.items() if not key.startswith("leaderworkerset")
-        },
+        annotations={key: value for key, value in annotations.items() if not key.startswith(_NAME_WORKLOADS)},
         labels=labels,
     )
 

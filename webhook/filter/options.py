@@ -93,7 +93,7 @@ class Options:
             total = ONE if resource.startswith(SOLE) else info.allocatable.get(resource, 0)
             free = total if empty else total - self.simulation.requested(info.name, resource)
             free += sum(amount for pod in gone for name, amount in pod.requests if name == resource)
-            if needed > free:
+            if needed > free and (total or not self.simulation.cache.is_served_by_dra(resource)):
                 shortfall = Shortfall(Reason.HOST, needed, max(free, 0), detail=resource.partition(",")[0])
                 return Refusal((shortfall,), permanent=needed > total)
         return None

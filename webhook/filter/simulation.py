@@ -49,18 +49,18 @@ class Simulation:
             if own := reservations.active.get(member.pod.uid):
                 self.remove(own.allocation)
                 member.preferred = own.allocation.node
-        if group.gang:
-            self._take_missing(group)
+        missing = self.cache.missing.of(group.gang) if group.gang else []
+        self._take_missing(group, [each.allocation for each in missing])
         if reservations.idle:
-            priority, since = group.priority, group.since
+            # A waiter may have counted on the room of the group's predecessor, and must look elsewhere.
+            priority, since = group.priority, 0 if any(each.replaces for each in missing) else group.since
             for reservation in reservations.idle.values():
                 if reservation.yields_to(priority, since):
                     self.remove(reservation.allocation)
         return self
 
-    def _take_missing(self, group: Group) -> None:
+    def _take_missing(self, group: Group, rooms: list[Allocation]) -> None:
         """Gives the group the room of its gang's missing members. Each member prefers that of its rank."""
-        rooms = [each.allocation for each in self.cache.missing.of(group.gang)]
         for room in rooms:
             self.remove(room)
         for member in group.members:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from webhook.kube.api import Api, ApiError, connect, resource_path
-from webhook.kube.informers import POD_GROUPS, VOLUME_KINDS
+from webhook.kube.informers import DEVICE_CLASSES, NATIVE_POD_GROUPS, POD_GROUPS, VOLUME_KINDS
 from webhook.kube.installed import read_installed
 from webhook.kube.watch import pages
 from webhook.model.errors import InputError
@@ -75,8 +75,11 @@ async def take_snapshot(
         snapshot.namespaces = [
             each for each in await read("namespaces", Object) if keys.OPT_OUT in each.labels
         ]
+    for group in POD_GROUPS, NATIVE_POD_GROUPS:
+        with suppress(ApiError):
+            snapshot.pod_groups += await read("podgroups", PodGroup, group)
     with suppress(ApiError):
-        snapshot.pod_groups = await read("podgroups", PodGroup, POD_GROUPS)
+        snapshot.device_classes = await read(*DEVICE_CLASSES)
     with suppress(ApiError):
         snapshot.priority_classes = await read("priorityclasses", PriorityClass, "apis/scheduling.k8s.io/v1")
     with suppress(ApiError):

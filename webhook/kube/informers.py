@@ -14,13 +14,23 @@ from webhook.kube.api import Api, Query, resource_path
 from webhook.kube.watch import Sink, Watch, pages, sink_of
 from webhook.model.policy import Settings
 from webhook.state.cache import ClusterCache
+from webhook.state.store import Store
 from webhook.wire import keys
-from webhook.wire.objects import Node, Pod, PodGroup, ResourceQuota, VolumeClaim
+from webhook.wire.objects import (
+    NATIVE_POD_GROUP,
+    DeviceClass,
+    Node,
+    Pod,
+    PodGroup,
+    ResourceQuota,
+    VolumeClaim,
+)
 from webhook.wire.volumes import PersistentVolume, StorageClass
 
 Clock = Callable[[], float]  # Unix seconds.
 
-POD_GROUPS = "apis/scheduling.x-k8s.io/v1alpha1"
+POD_GROUPS, NATIVE_POD_GROUPS = "apis/scheduling.x-k8s.io/v1alpha1", "apis/scheduling.k8s.io/v1alpha2"
+DEVICE_CLASSES = "deviceclasses", DeviceClass, "apis/resource.k8s.io/v1"
 VOLUME_KINDS: tuple[tuple[str, type[Any], str], ...] = (
     ("persistentvolumeclaims", VolumeClaim, "api/v1"),
     ("persistentvolumes", PersistentVolume, "api/v1"),
@@ -60,32 +70,37 @@ class Informers:
         )
         self._pods = Watch(api, "pods", pods, self._progressed, query={"fieldSelector": UNFINISHED})
         gangs = cache.gangs
-        pod_groups = Sink(
-            PodGroup,
-            lambda group: (group.namespace, group.name),
-            lambda group: gangs.observe_pod_group((group.namespace, group.name), group.size),
-            lambda name: gangs.observe_pod_group(name, None),
-            lambda _: gangs.pod_groups,
-        )
-        self._pod_groups = Watch(api, "podgroups", pod_groups, self._progressed, POD_GROUPS, optional=True)
+        self._pod_groups = [self._watch_pod_groups(group) for group in (POD_GROUPS, NATIVE_POD_GROUPS)]
         self.watches = (
             Watch(api, "nodes", nodes, self._progressed),
             self._pods,
             Watch(api, "resourcequotas", quotas, self._progressed),
-            self._pod_groups,
+            self._pod_groups[0],
         )
         # The watch of pods cannot tell a member that has done its work from one that was lost.
         successes = Sink(
             Pod, lambda pod: pod.uid, cache.observe_success, gangs.forget_success, lambda _: gangs.successes
         )
         self._successes = Watch(api, "pods", successes, self._progressed, query=SUCCEEDED_MEMBERS)
-        self._volume_watches = [
+        stored: list[tuple[Store[Any], tuple[str, type[Any], str]]] = [(cache.device_classes, DEVICE_CLASSES)]
+        stored += zip(cache.volumes.stores, VOLUME_KINDS, strict=True) if with_volumes else ()
+        self._stores = [
             (store, Watch(api, plural, sink_of(kind, store), self._progressed, group, optional=True))
-            for store, (plural, kind, group) in zip(cache.volumes.stores, VOLUME_KINDS, strict=True)
-            if with_volumes
+            for store, (plural, kind, group) in stored
         ]
-        self._all: list[Watch[Any]] = [*self.watches, self._successes]
-        self._all += [watch for _, watch in self._volume_watches]
+        self._all: list[Watch[Any]] = [*self.watches, self._successes, self._pod_groups[1]]
+        self._all += [watch for _, watch in self._stores]
+
+    def _watch_pod_groups(self, api_group: str) -> Watch[PodGroup]:
+        gangs, is_native = self.cache.gangs, api_group == NATIVE_POD_GROUPS
+        sink = Sink(
+            PodGroup,
+            lambda group: group.key,
+            lambda group: gangs.observe_pod_group(group.key, group.size),
+            lambda key: gangs.observe_pod_group(key, None),
+            lambda _: [key for key in gangs.pod_groups if key[1].startswith(NATIVE_POD_GROUP) == is_native],
+        )
+        return Watch(self.api, "podgroups", sink, self._progressed, api_group, optional=True)
 
     @property
     def unsynced(self) -> str | None:
@@ -103,7 +118,7 @@ class Informers:
 
     @property
     def has_pod_groups(self) -> bool:
-        return self._pod_groups.served
+        return any(watch.served for watch in self._pod_groups)
 
     @property
     def pods_version(self) -> int:
@@ -191,7 +206,7 @@ class Informers:
         return [uid for uid, seen in self.cache.pod_versions.items() if seen <= version]
 
     def _progressed(self) -> None:
-        for store, watch in self._volume_watches:
+        for store, watch in self._stores:
             store.is_known = watch.served
         for waiter, condition in self._waiters.items():
             if not waiter.done() and condition():

@@ -17,6 +17,7 @@ class Gang(Struct, kw_only=True):
     waiting: list[PendingPod] = []  # For npugate, in order of rank.
     excused: int = 0  # Members that another scheduler places, or that are its controller's and are done.
     succeeded: int = 0  # Also those of an earlier gang of its name.
+    leaving: int = 0  # Pods that are terminating, or are of an earlier revision.
 
     @property
     def label(self) -> str:

@@ -5,6 +5,14 @@ import re
 from msgspec import Struct
 
 
+class OwnerRef(Struct, frozen=True, gc=False):
+    """A workload in the pod's namespace that the scheduler may have to read."""
+
+    kind: tuple[str, str]  # With its API group.
+    name: str
+    index: int = 0  # Which of its gangs the pod is in.
+
+
 class Membership(Struct, frozen=True, gc=False):
     key: str  # The same for a gang's members, and for no other pod in the cluster.
     name: str  # For people.
@@ -14,8 +22,10 @@ class Membership(Struct, frozen=True, gc=False):
     pod_group: str = ""
     controller: str = ""  # Its UID.
     job: str = ""  # The name of its controller, if that is a Job.
-    # The resource and name of a workload that may make the later members only once the earlier ones run.
-    ordered_owner: tuple[str, str] | None = None
+    ordered_owner: OwnerRef | None = None  # It may make the later members only once the earlier ones run.
+    replaced_by: OwnerRef | None = None  # It replaces the whole gang at once, in a rollout or a restart.
+    revision: str = ""  # Tells the members of such a gang from those of its successor.
+    is_one_run: bool = False  # No other run has its key, so every pod that succeeded under it is its own.
     counted_in: str = ""  # The controller whose own index the rank is, since several may make one gang.
     within: str = ""  # The node label by which its workload keeps it together.
 

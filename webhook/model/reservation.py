@@ -25,6 +25,11 @@ class Reservation(Struct, frozen=True):
     since: float = 0  # When the pod or its gang began to wait.
     replaces: str = ""  # The UID of the lost member whose room this was.
 
+    @property
+    def awaits_successor(self) -> bool:
+        """Whether it is a lost member's room, and the member's workload may be replacing the whole gang."""
+        return bool(self.replaces and self.allocation.gang and self.allocation.gang.replaced_by)
+
     def yields_to(self, priority: int, since: float) -> bool:
         """Whether a pod of this priority, which has waited since then, may take the room."""
         if self.purpose == Purpose.WAITER and priority == self.allocation.priority:

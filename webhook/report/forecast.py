@@ -23,6 +23,9 @@ from webhook.wire.requests import looks_like_npu
 # How many pods are tried. Trials cost an admission request time, and a command only its own.
 IN_A_REVIEW, IN_A_COMMAND = 2000, 50_000
 _MOST_TEMPLATES = 16
+_STALL = (
+    "the rollout will stall, since no new pod has room and maxUnavailable comes to 0, so no old pod may go"
+)
 
 
 def forecast(
@@ -55,7 +58,7 @@ def _outcome(
     rollout = verdict.rollout
     running = cache.bound.values() if rollout else ()
     old = [pod for pod in running if pod.namespace == namespace and rollout and rollout.owns(pod.owner)]
-    stalled = bool(rollout and rollout.needs_surge and (old or rollout.certain))
+    stalled = bool(rollout and rollout.surge_fix and (old or rollout.is_certain))
     stalled = stalled and not _try(simulation, wanted, now, 1)[0]
     for pod in old:
         simulation.remove(pod)
@@ -65,8 +68,12 @@ def _outcome(
     simulation.roll_back(start)
     shortages += filter(None, [over_quota])
     worst = max(shortages, key=lambda short: short.outlook == "never fits", default=None)
-    if stalled and not (worst and worst.outlook == "never fits"):
-        return Forecast("will stall", _STALL)
+    if rollout and not (worst and worst.outlook == "never fits"):
+        if stalled:
+            return Forecast("will stall", f"{_STALL}; {rollout.surge_fix}")
+        if worst and worst.outlook == "must wait" and len(old) >= total:
+            fit = f"only {placed} of {total} replicas fit once the old ones have gone"
+            return Forecast("will stall", f"the rollout will stall partway, since {fit}; {worst.detail}")
     if worst:
         return Forecast(worst.outlook, f"{placed} of {total} replicas fit; {worst.detail}")
     if placed < total:
@@ -74,12 +81,6 @@ def _outcome(
             "undecided", f"the first {placed} of {total} replicas fit, and the rest were not tried"
         )
     return Forecast("fits now", f"{placed} of {total} replicas fit{caveats}")
-
-
-_STALL = (
-    "the rollout will stall, since no new pod has room and maxUnavailable comes to 0, so no old pod may go; "
-    "set spec.strategy.rollingUpdate.maxUnavailable to 1, or the strategy Recreate"
-)
 
 
 def misspelt_resources(pod: Pod, namespace: str, settings: Settings) -> list[str]:
@@ -123,6 +124,7 @@ def _try(simulation: Simulation, wanted: list[Replicas], now: float, most: int) 
 
 def _caveats(simulation: Simulation, wanted: list[Replicas], now: float, most: int) -> str:
     unjudged = [word for each in wanted for word in each.pod.host.unjudged]
+    unjudged += [word for each in wanted for word in simulation.cache.unjudged(each.pod)]
     unjudged += simulation.cache.unknown
     text = f"; not judged: {', '.join(dict.fromkeys(unjudged))}" if unjudged else ""
     if gangs := [each.pod.gang for each in wanted if each.pod.gang]:

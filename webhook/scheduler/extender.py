@@ -27,6 +27,7 @@ from webhook.scheduler.gang.owners import Owners
 from webhook.scheduler.gang.permit import Permits
 from webhook.scheduler.gang.planner import GangPlanner, Wait
 from webhook.scheduler.gang.recovery import Recovery
+from webhook.scheduler.gang.successors import Successors
 from webhook.scheduler.leader import Leader
 from webhook.scheduler.lock import NodeLocks
 from webhook.scheduler.nodes import NodeController
@@ -77,6 +78,7 @@ class Scheduler:
         self._helpers = self._events, owners, NodeController(informers, locks, self._events)
         self.gangs = GangPlanner(informers, self._binder, Permits(informers, reservations, records), owners)
         self.recovery = Recovery(informers, reservations, self.gangs, owners, self._leader, self._events)
+        self._successors = Successors(informers, reservations, self.gangs)
         self.queue = Queue(informers, self.gangs, reservations)
         self.waiters = WaiterReviews(informers, reservations, self._events, self._widest_group)
         self.preemptor = Preemptor(informers, records, self._events)
@@ -114,6 +116,7 @@ class Scheduler:
                 disown_at = now + _RENEWAL_SECONDS
             self.waiters.review()
             await self.recovery.review()
+            await self._successors.review()
             await self._records.flush()
 
     def _widest_group(self, pod: PendingPod) -> Group | None:

@@ -95,17 +95,20 @@ class Reservations:
             self._missing.decide(gang, [each for each in reserved if each.purpose != purpose])
 
     def revise(self, key: str) -> None:
-        """Keeps room for no more members than a gang lacks, and only while the rest of it gets further."""
+        """Keeps room for no more members than a gang lacks, while it gets further or is being replaced."""
         if not (reserved := self._missing.of(key)):
             return
         gang, active = self._cache.gangs.get(key), self._index.active
         pending = gang.waiting if gang else ()
         nodes = [active[pod.uid].allocation.node for pod in pending if pod.uid in active]
-        lacking = max(gang.missing - len(nodes), 0) if gang and (gang.bound or nodes) else 0
         left = [each for each in reserved if each.replaces not in self._cache.gangs.successes]
+        if not (gang and (gang.bound or nodes)):
+            self._missing.decide(key, [each for each in left if each.awaits_successor])
+            return
+        lacking = max(gang.missing - len(nodes), 0)
         # A member that has come has most likely taken the room on its own node.
         left = sorted(left, key=lambda each: each.allocation.node in nodes)[:lacking]
-        if gang and not nodes and (progressed := gang.partial_since()) is not None:
+        if not nodes and (progressed := gang.partial_since()) is not None:
             until = int(progressed + gang.patience(self._cache.settings))
             left = [replace(each, until=until) if _is_unmade(each) else each for each in left]
         self._missing.decide(key, left)

@@ -19,16 +19,17 @@ from webhook.state.gang_index import GangIndex
 from webhook.state.missing import MissingMembers, Record
 from webhook.state.quotas import Quotas
 from webhook.state.reservations import ReservationIndex
+from webhook.state.store import Store
 from webhook.state.totals import Totals
 from webhook.state.volumes import Volumes
 from webhook.wire import keys, reservations
 from webhook.wire.allocation import allocation_from
 from webhook.wire.demands import read_pending_pod
-from webhook.wire.hosts import read_requests
+from webhook.wire.hosts import DEVICE_CLASS, read_requests
 from webhook.wire.inventory import read_node
 from webhook.wire.lock import NodeLock, is_unallocated, read_lock
 from webhook.wire.membership import read_membership
-from webhook.wire.objects import NOTHING, Node, Pod
+from webhook.wire.objects import NOTHING, DeviceClass, Node, Pod
 from webhook.wire.requests import containers_of
 
 _MOST_NODE_SETS = 64
@@ -56,6 +57,7 @@ class ClusterCache:
         self.opened: dict[str, float] = {}  # When each node came, or came to admit other pods.
         self.quotas = Quotas(settings.catalogue, self.changes, self.gangs.has_any_in)
         self.volumes = Volumes(self.changes)
+        self.device_classes = Store[DeviceClass](self.changes.freed_anywhere)
         self.charged = Totals[Account]()  # Against quotas, by namespace.
         self.requested = Totals[str]()  # CPU, memory and the like, by node.
         self.priorities: Counter[int] = Counter()
@@ -109,7 +111,15 @@ class ClusterCache:
     def unjudged(self, pod: PendingPod) -> list[str]:
         """In words, what may keep a pod off a node of `nodes_for` that has room for it."""
         judged = {VOLUMES: self.volumes.are_known, ANTI_AFFINITY: pod.host.one_to_a_node}
-        return [word for word in pod.host.unjudged if not judged.get(word)]
+        drawn = [f"{name}, which DRA serves" for name, _ in pod.host.requests if self.is_served_by_dra(name)]
+        return [word for word in pod.host.unjudged if not judged.get(word)] + drawn
+
+    def is_served_by_dra(self, resource: str) -> bool:
+        """Whether a DeviceClass may serve an extended resource on a node that does not list it."""
+        return any(
+            resource in (DEVICE_CLASS + name, each.spec and each.spec.extended_resource_name)
+            for (_, name), each in self.device_classes.items.items()
+        )
 
     def nodes_beside(self, node: str, label: str) -> set[str]:
         """The nodes with the same value of a label as this one, or all if this one has gone."""

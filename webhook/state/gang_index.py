@@ -1,7 +1,7 @@
 """The gangs that pods belong to."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from webhook.model.allocation import Allocation
 from webhook.model.demand import PendingPod
@@ -87,11 +87,12 @@ class GangIndex:
 
     def _read(self, key: str, members: Mapping[str, Known]) -> Gang:
         pods = sorted(
-            ((pod.gang, pod) for pod in members.values() if pod.gang),
+            ((pod.gang, pod) for pod in _without_superseded(members.values()) if pod.gang),
             key=lambda each: each[0].order(each[1].name),
         )
         namespace, ours = pods[0][1].namespace, self._settings.scheduler_name
         unbound = [pod for _, pod in pods if isinstance(pod, PendingPod)]
+        bound = [pod for _, pod in pods if isinstance(pod, Allocation) and pod.ends_by is None]
         controllers = {membership.controller for membership, _ in pods} - {""}
         succeeded = Counter(self._controllers.get(key, {}).values()) | Counter(self._done.get(key, {}))
         return Gang(
@@ -100,9 +101,17 @@ class GangIndex:
             name=pods[0][0].name,
             size=max(each.size or self.pod_groups.get((namespace, each.pod_group), 0) for each, _ in pods),
             block=max(membership.block for membership, _ in pods),
-            bound=[pod for _, pod in pods if isinstance(pod, Allocation) and pod.ends_by is None],
+            bound=bound,
             waiting=[pod for pod in unbound if pod.scheduler == ours and not pod.host.is_gated],
             excused=sum(pod.scheduler != ours for pod in unbound)
-            + sum(succeeded[each] for each in controllers),
+            + sum(succeeded[each] for each in (succeeded if pods[0][0].is_one_run else controllers)),
             succeeded=succeeded.total(),
+            leaving=len(members) - len(unbound) - len(bound),
         )
+
+
+def _without_superseded(members: Collection[Known]) -> list[Known]:
+    """The members, less those of a revision that their workload has begun to replace."""
+    newest_last = sorted(members, key=lambda pod: (pod.created, isinstance(pod, PendingPod)))
+    current = {pod.gang.replaced_by: pod.gang.revision for pod in newest_last if pod.gang}
+    return [pod for pod in members if pod.gang and pod.gang.revision == current[pod.gang.replaced_by]]

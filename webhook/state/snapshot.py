@@ -19,9 +19,10 @@ from webhook.wire.hosts import read_requests
 from webhook.wire.jobs import INDEX_FAILURES, Job
 from webhook.wire.limits import TooDeep
 from webhook.wire.lock import read_lock
-from webhook.wire.membership import GANG_KEYS, may_be_member
+from webhook.wire.membership import GANG_KEYS, is_member
 from webhook.wire.objects import (
     ContainerSpec,
+    DeviceClass,
     Metadata,
     Node,
     Object,
@@ -64,6 +65,7 @@ class Snapshot(Struct):
     claims: list[VolumeClaim] = []
     volumes: list[PersistentVolume] = []
     storage_classes: list[StorageClass] = []
+    device_classes: list[DeviceClass] = []
     # Whether these were read, so that none means none.
     has_budgets: bool = False
     has_jobs: bool = False
@@ -78,7 +80,9 @@ class Snapshot(Struct):
         for node in self.nodes:
             cache.observe_node(node)
         for group in self.pod_groups:
-            cache.gangs.observe_pod_group((group.namespace, group.name), group.size)
+            cache.gangs.observe_pod_group(group.key, group.size)
+        for device_class in self.device_classes:
+            cache.device_classes.observe(device_class)
         for pod in self.pods:
             cache.observe_pod(pod)
         jobs = {job.uid: job for job in self.jobs}
@@ -152,6 +156,7 @@ _KINDS: dict[str, tuple[str, type[Object], str]] = {
     "PersistentVolumeClaim": ("v1", VolumeClaim, "claims"),
     "PersistentVolume": ("v1", PersistentVolume, "volumes"),
     "StorageClass": ("storage.k8s.io/v1", StorageClass, "storage_classes"),
+    "DeviceClass": ("resource.k8s.io/v1", DeviceClass, "device_classes"),
 }
 
 
@@ -182,7 +187,7 @@ def is_device_pod(pod: Pod, settings: Settings) -> bool:
 def _is_reported_on(pod: Pod, settings: Settings) -> bool:
     if pod.finished:
         return pod.phase == "Succeeded" and keys.PLANNED_AT in pod.labels
-    return is_device_pod(pod, settings) or may_be_member(pod.labels, pod.annotations)
+    return is_device_pod(pod, settings) or is_member(pod)
 
 
 def read_snapshot(data: bytes, now: float) -> Snapshot:

@@ -15,6 +15,7 @@ from webhook.wire.objects import NOTHING, Affinity, Node, Pod, PodTerm, Resource
 from webhook.wire.requests import Container
 
 _HOSTNAME = "kubernetes.io/hostname"
+DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"  # With its name, this asks for a device of any class.
 
 
 def read_needs(pod: Pod, containers: list[Container], catalogue: Catalogue) -> HostNeeds:
@@ -38,9 +39,9 @@ def read_requests(pod: Pod, containers: list[Container], catalogue: Catalogue) -
     by_container: dict[str, list[tuple[Kind, int]]] = {}
     totals = {"pods": ONE}
     for container in containers:
-        for name, amount in requested(container.spec.resources).items():
+        for name, amount in _as_resized(pod, container).items():
             if name not in catalogue.resources:
-                by_container.setdefault(name, []).append((container.kind, thousandths(amount)))
+                by_container.setdefault(name, []).append((container.kind, amount))
         for port in container.spec.ports or ():
             if number := port.host_port or (pod.spec.host_network and port.container_port):
                 totals[f"{SOLE}port {number}/{port.protocol or 'TCP'}"] = ONE
@@ -56,6 +57,29 @@ def read_requests(pod: Pod, containers: list[Container], catalogue: Catalogue) -
         if _is_one_to_a_node(term, pod):
             totals[f"{SOLE}place for pods like it, {pod.namespace} {term.label_selector}"] = ONE
     return _shared(tuple([(name, amount) for name, amount in totals.items() if amount > 0]))
+
+
+def _as_resized(pod: Pod, container: Container) -> dict[str, int]:
+    """A container's requests in thousandths: the larger of spec and status, unless a resize is refused."""
+    amounts = {name: thousandths(amount) for name, amount in requested(container.spec.resources).items()}
+    if pod.status is None or container.kind == "init":
+        return amounts
+    statuses = (
+        pod.status.container_statuses if container.kind == "app" else pod.status.init_container_statuses
+    )
+    for status in statuses or ():
+        if status.resources and status.name == container.name:
+            if any(each.reason == "Infeasible" for each in pod.status.conditions or ()):
+                amounts = {}
+            for held in status.resources.requests, status.allocated_resources:
+                for name, amount in (held or NOTHING).items():
+                    amounts[name] = max(amounts.get(name, 0), thousandths(amount))
+    return amounts
+
+
+def is_extended(resource: str) -> bool:
+    """Whether a resource is some vendor's, such as an accelerator, and not one of Kubernetes' own."""
+    return "/" in resource and (resource.startswith(DEVICE_CLASS) or "kubernetes.io/" not in resource)
 
 
 def read_allocatable(node: Node) -> dict[str, int]:

@@ -15,6 +15,8 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SP_BLOCK = "sp-block"
 VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"  # An environment variable.
 
+KUEUE_LEAST_PODS = "kueue.x-k8s.io/job-min-parallelism"
+
 ASSIGNED_NODE = "hami.io/vgpu-node"
 ASSIGNED_TIME = "hami.io/vgpu-time"
 BIND_TIME = "hami.io/bind-time"
@@ -33,6 +35,8 @@ PREEMPTING = "npugate.io/preempting"
 PLAN = "npugate.io/plan"
 MISSING_MEMBERS = "npugate.io/missing-members"
 GANG, GANG_SIZE, RANK = "npugate.io/gang", "npugate.io/gang-size", "npugate.io/rank"
+# The admission check puts these on a queued workload's pods: its name, and the size of their gang.
+WORKLOAD, WORKLOAD_GANG = "npugate.io/workload", "npugate.io/workload-gang"
 PLANNED_AT = "npugate.io/planned-at"  # A label, on the members of gangs that npugate binds.
 WHOLE_MODULES = "npugate.io/whole-modules"  # A node's label: its operator vouches for its pairs.
 ATTEMPT = "npugate.io/attempt"

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from webhook.model.host import NodeTerm, Requirement, Taint, Toleration
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
+NATIVE_POD_GROUP = "native/"  # Starts the key of such a PodGroup, since the two APIs may use one name.
 
 
 class Fields(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -186,6 +187,14 @@ class Volume(Fields):
     ephemeral: EphemeralSource | None = None
 
 
+class SchedulingGroup(Fields):
+    pod_group_name: str | None = None
+
+
+class Gate(Fields):
+    name: str | None = None
+
+
 class PodSpec(Fields):
     init_containers: list[ContainerSpec] | None = None
     containers: list[ContainerSpec] | None = None
@@ -206,7 +215,8 @@ class PodSpec(Fields):
     host_network: bool | None = None
     volumes: list[Volume] | None = None
     resource_claims: list[Fields] | None = None
-    scheduling_gates: list[Fields] | None = None
+    scheduling_gates: list[Gate] | None = None
+    scheduling_group: SchedulingGroup | None = None
 
 
 class Terminated(Fields):
@@ -220,17 +230,22 @@ class ContainerState(Fields):
 class ContainerStatus(Fields):
     name: str | None = None
     state: ContainerState | None = None
-
-
-class Restarts(Fields):
     restart_count: int = 0
+    # These differ from its spec while it is being resized.
+    resources: Resources | None = None
+    allocated_resources: dict[str, Any] | None = None
+
+
+class PodCondition(Fields):
+    reason: str | None = None
 
 
 class PodStatus(Fields):
     phase: str | None = None
     start_time: str | None = None
     init_container_statuses: list[ContainerStatus] | None = None
-    container_statuses: list[Restarts] | None = None
+    container_statuses: list[ContainerStatus] | None = None
+    conditions: list[PodCondition] | None = None
 
 
 class Pod(Object, kw_only=True):
@@ -291,16 +306,45 @@ class ResourceQuota(Object):
     status: QuotaStatus | None = None
 
 
+class _GangPolicy(Fields):
+    min_count: int = 0
+
+
+class _SchedulingPolicy(Fields):
+    gang: _GangPolicy | None = None
+
+
 class PodGroupSpec(Fields):
     min_member: int = 0
+    scheduling_policy: _SchedulingPolicy | None = None
 
 
 class PodGroup(Object):
+    """Kubernetes' own PodGroup, which has a scheduling policy, or that of scheduler-plugins."""
+
     spec: PodGroupSpec | None = None
 
     @property
+    def is_native(self) -> bool:
+        return self.spec is not None and self.spec.scheduling_policy is not None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, NATIVE_POD_GROUP * self.is_native + self.name
+
+    @property
     def size(self) -> int:
-        return max(self.spec.min_member if self.spec else 0, 1)
+        spec = self.spec or PodGroupSpec()
+        gang = spec.scheduling_policy and spec.scheduling_policy.gang
+        return max(gang.min_count if gang else spec.min_member, 1)
+
+
+class _DeviceClassSpec(Fields):
+    extended_resource_name: str | None = None
+
+
+class DeviceClass(Object):
+    spec: _DeviceClassSpec | None = None
 
 
 class PriorityClass(Object):

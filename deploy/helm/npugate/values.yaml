@@ -73,6 +73,8 @@ scheduler:
     burst: 1000
     # How long a failed bind waits for its next try. From 1.34, up to 60 lets new pods pass a burst of waiting ones.
     initialBackoffSeconds: 1
+    # More arguments, such as the cluster's own --feature-gates. Leave GenericWorkload and GangScheduling off.
+    extraArgs: []
     resources:
       requests: {cpu: 100m, memory: 256Mi}
   nodeSelector: {}

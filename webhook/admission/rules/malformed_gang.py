@@ -3,7 +3,7 @@ from webhook.admission.subject import Job, Subject
 from webhook.model.findings import Finding, Path
 from webhook.model.text import either, quoted
 from webhook.wire import keys
-from webhook.wire.membership import LARGEST_GANG, LWS_GROUP, POD_GROUP, read_number
+from webhook.wire.membership import LARGEST_GANG, LWS_GROUP, pod_group_of, read_number
 from webhook.wire.requests import UnreadableField
 
 _NUMBERS = {
@@ -29,7 +29,8 @@ def check_pod(subject: Subject) -> Findings:
             read_number(annotations, key, least, most)
         except UnreadableField as error:
             yield Finding(_at(key), f"{key}: {error.cause}", fix)
-    name, has_group = annotations.get(keys.GANG), LWS_GROUP in labels or POD_GROUP in labels
+    name = annotations.get(keys.GANG)
+    has_group = LWS_GROUP in labels or keys.WORKLOAD_GANG in annotations or bool(pod_group_of(subject.pod))
     if name is not None and not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
         yield Finding(_at(keys.GANG), f"{keys.GANG} is {quoted(name)}, which is no name", "give a short one")
     if keys.GANG_SIZE not in annotations and not has_group:
@@ -48,11 +49,9 @@ def check_pod(subject: Subject) -> Findings:
 def check_job(job: Job) -> Findings:
     for members in job.gangs():
         first, gang = members[0]
-        is_mpi = (
-            job.workload is not None and job.workload.manifest["apiVersion"].text == "kubeflow.org/v2beta1"
-        )
-        if is_mpi and len(members) > 1 and not (keys.GANG in first.annotations or gang.pod_group):
-            problem = "an MPIJob's launcher and workers have different controllers, so they are not one gang"
+        apart = [each.pod_set for each, _ in members if each.pod_set and each.pod_set.has_own_controller]
+        if apart and len(members) > 1 and not (apart[0].names_gang or gang.is_one_run):
+            problem = f"its {apart[0].role.lower()} has a controller of its own, so its pods are not one gang"
             yield Finding(first.locate(_at(keys.GANG_SIZE)), problem, f"give them all the same {keys.GANG}")
         sizes = sorted({gang.size for _, gang in members})
         if len(sizes) > 1:

@@ -40,7 +40,9 @@ def _listed(counts: Counts) -> str:
 
 def _idle_pods(job: Job, judged: HuaweiJob) -> Findings:
     """Warns of a job's pods with no NPU, which some releases of Huawei's scheduler refuse."""
-    if not judged.statement.hardware.needs_npu_in_every_pod or not (job.workload and job.workload.one_group):
+    if not judged.statement.hardware.needs_npu_in_every_pod or not (
+        job.workload and job.workload.adapter.is_one_volcano_group
+    ):
         return
     if judged.pods == 1 and (judged.statement.hardware.blocks or judged.tasks[0].count == 1):
         return

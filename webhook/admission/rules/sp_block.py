@@ -7,7 +7,7 @@ from webhook.model.container import peak
 from webhook.model.findings import Finding
 from webhook.model.membership import Membership
 from webhook.model.text import either, quoted, whole_number
-from webhook.wire.keys import GANG, GANG_SIZE, SP_BLOCK
+from webhook.wire.keys import GANG_SIZE, SP_BLOCK
 
 _MOST_SUGGESTIONS = 4
 
@@ -30,7 +30,9 @@ def check(job: Job) -> Findings:
 
 def _of_gang(job: Job, members: list[tuple[Subject, Membership]]) -> Findings:
     first, gang = max(members, key=lambda member: member[1].block)
-    is_named = GANG in first.annotations  # Then a workload's copies of a job are one gang.
+    is_named = bool(
+        first.pod_set and first.pod_set.names_gang
+    )  # Then a workload's copies of a job are one gang.
     counts = [
         (_devices(subject), (made.count if is_named else made.size) if (made := subject.pod_set) else 1)
         for subject, _ in members

@@ -4,6 +4,7 @@ from webhook.admission.workloads.field import MOST_CONTAINERS, Field, too_many_c
 from webhook.admission.workloads.pod_set import PodSet, check_is_text, read_pod
 from webhook.admission.workloads.workload import (
     Workload,
+    adapter_of,
     kind_of,
     read_workload,
 )
@@ -13,6 +14,7 @@ __all__ = [
     "Field",
     "PodSet",
     "Workload",
+    "adapter_of",
     "check_is_text",
     "kind_of",
     "read_pod",

@@ -9,9 +9,20 @@ from webhook.admission.workloads.field import Field
 from webhook.model.findings import Path
 from webhook.model.text import printable
 from webhook.wire.keys import GANG, GANG_SIZE
-from webhook.wire.membership import may_be_member
+from webhook.wire.membership import POD_GROUP, may_be_member
 from webhook.wire.objects import Pod, PodSpec
 from webhook.wire.requests import UnreadableField
+
+
+class Delay(Struct, frozen=True):
+    """Why a controller makes some pods only once others are bound, and the setting that does it."""
+
+    path: Path
+    cause: str
+    fix: str
+    roles: frozenset[str] = frozenset()  # Of the pod sets that go first.
+    is_foreseen: bool = False  # The scheduler reads the workload, and reserves room for the later pods.
+    within: str = ""  # The node label by which the later pods follow the first.
 
 
 class PodSet(Struct, kw_only=True):
@@ -28,6 +39,10 @@ class PodSet(Struct, kw_only=True):
     size: int = 1  # Its pods in one job.
     copies: int = 1  # How many such jobs there are.
     bare: str = ""  # The key of the resources, where the rest of the pod is up to its operator.
+    least: int = 0  # The fewest pods that Kueue may start it with, if it may lower its size.
+    has_own_controller: bool = False  # So it shares a gang with other sets only by name.
+    later: Delay | None = None  # Set if it is made after other sets.
+    one_by_one: Delay | None = None  # Set if its other pods are made after its first.
 
     @property
     def path(self) -> Path:
@@ -49,11 +64,28 @@ class PodSet(Struct, kw_only=True):
             spec = {key: spec.get(key) for key in PodSpec.__struct_encode_fields__}
         return msgspec.json.encode([spec, self.annotations, self._merged("labels")], order="sorted")
 
+    @property
+    def names_gang(self) -> bool:
+        """Whether its pods' gang has a name, under which other pods can join it."""
+        return GANG in self.annotations or POD_GROUP in self._merged("labels") or self._has_native_group
+
+    @property
+    def states_gang(self) -> bool:
+        return may_be_member(self._merged("labels"), self.annotations) or self._has_native_group
+
+    @property
+    def _has_native_group(self) -> bool:
+        return bool(self.spec["schedulingGroup"].mapping)
+
+    def add_metadata(self, added: dict[str, dict[str, str]]) -> None:
+        """Gives its pods the labels and annotations that a controller will add."""
+        self.metadata = [Field(added, (self.metadata or [self.spec])[0].path), *self.metadata]
+
     def joins_gang(self, beside_devices: bool) -> bool:
         """Whether its pods are in a gang that has npugate's annotations, or a member with a device."""
         annotations = self.annotations
         written = GANG_SIZE in annotations or GANG in annotations
-        return written or (beside_devices and may_be_member(self._merged("labels"), annotations))
+        return written or (beside_devices and self.states_gang)
 
     def resource_names(self) -> list[str]:
         blocks = (each[self.bare or "resources"] for each in (*self.containers, *self.init_containers))

@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
+from webhook.admission.workloads.adapter import Adapter, Rollout
 from webhook.admission.workloads.field import MOST_CONTAINERS, Field, too_many_containers
-from webhook.admission.workloads.kinds import ASCEND_JOB, READERS, VOLCANO_JOB
+from webhook.admission.workloads.kinds import ADAPTERS, volcano
 from webhook.admission.workloads.pod_set import PodSet
 from webhook.admission.workloads.shapes import search
 from webhook.model.findings import Path
@@ -13,6 +16,7 @@ from webhook.model.policy import Settings
 from webhook.wire.requests import looks_like_npu
 
 _MOST_LOOKALIKES = 5 * MOST_CONTAINERS
+_UNKNOWN = Adapter(lambda _: iter(()))
 
 
 def kind_of(manifest: dict[str, Any]) -> tuple[str, str]:
@@ -20,18 +24,27 @@ def kind_of(manifest: dict[str, Any]) -> tuple[str, str]:
     return str(manifest.get("apiVersion") or "").rpartition("/")[0], str(manifest.get("kind") or "Pod")
 
 
+def adapter_of(kind: tuple[str, str]) -> Adapter:
+    return ADAPTERS.get(kind, _UNKNOWN)
+
+
 class Workload:
     def __init__(self, manifest: Field, pod_sets: list[PodSet], sized: bool, settings: Settings) -> None:
         self.kind = kind_of(manifest.value)
+        self.adapter = adapter_of(self.kind)
         self.manifest = manifest
         self.pod_sets = pod_sets
         self.sized = sized  # Whether its counts are its jobs' whole sizes.
         self.settings = settings
 
-    @property
-    def one_group(self) -> bool:
-        """Whether its controller always hands all its pods to Volcano as one group."""
-        return self.kind in (VOLCANO_JOB, ASCEND_JOB)
+    def rollout(self, before: "Workload | None" = None) -> Rollout | None:
+        """How it would replace the pods that it had `before`."""
+        if self.adapter.rollout is None:
+            return None
+        rollout, replicas = self.adapter.rollout(self.manifest), self.manifest["spec"]["replicas"].count(1)
+        running = before.manifest["spec"]["replicas"].count(1) if before else 0
+        # Pods past the new count may go at once.
+        return replace(rollout, surge_fix=rollout.surge_fix * (running <= replicas), is_certain=running > 0)
 
     @property
     def min_available(self) -> int | None:
@@ -72,18 +85,18 @@ class Workload:
 
 def read_workload(manifest: dict[str, Any], settings: Settings) -> Workload:
     root, kind = Field(manifest), kind_of(manifest)
-    read = READERS.get(kind)
-    known = [each for each in _bounded(read(root)) if each.containers or each.init_containers] if read else []
+    adapter = adapter_of(kind)
+    known = [each for each in _bounded(adapter.pod_sets(root)) if each.containers or each.init_containers]
     for pod_set in known:
         if root["metadata"] not in pod_set.metadata:
             pod_set.outer = [root["metadata"], *pod_set.outer]
-    scheduler = "volcano" if kind[0] == VOLCANO_JOB[0] else ""
+    scheduler = volcano.VOLCANO if kind[0] == volcano.API_GROUP else ""
     others = _bounded(search(root["spec"], root, {pod_set.path for pod_set in known}, scheduler))
     for pod_set in others if known else ():
         pod_set.job = pod_set.path
     # A ReplicaSet in a rollout, or a LeaderWorkerSet's StatefulSet, is only a part of its job.
     is_part = any(owner["controller"].value for owner in root["metadata"]["ownerReferences"].objects())
-    return Workload(root, known + others, bool(known) and kind[1] != "DaemonSet" and not is_part, settings)
+    return Workload(root, known + others, bool(known) and adapter.states_size and not is_part, settings)
 
 
 def _bounded(pod_sets: Iterable[PodSet]) -> list[PodSet]:

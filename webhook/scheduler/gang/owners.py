@@ -9,23 +9,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.admission.review import review_manifest
-from webhook.admission.workloads import Field
-from webhook.kube.api import ApiError, resource_path
+from webhook.admission.workloads import Field, adapter_of, kind_of
+from webhook.kube.api import Api, ApiError, resource_path
 from webhook.kube.informers import Informers
 from webhook.kube.isolation import isolated
 from webhook.kube.watch import decode
 from webhook.model.demand import Demand, PendingPod
 from webhook.model.gang import Gang
 from webhook.model.host import Claim
+from webhook.model.membership import OwnerRef
 from webhook.wire.demands import read_pending_pod
 from webhook.wire.jobs import Job
 
-_GROUPS = {
-    "jobs": "apis/batch/v1",
-    "statefulsets": "apis/apps/v1",
-    "leaderworkersets": "apis/leaderworkerset.x-k8s.io/v1",
-}
-_EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/exclusive-topology"
 _OBJECTS, _JOBS = msgspec.json.Decoder(dict[str, Any]), msgspec.json.Decoder(Job)
 _FRESH_SECONDS = 30
 _POLL_SECONDS = 1
@@ -68,11 +63,14 @@ class Owners:
             gang, self._informers.now(), earlier.template if earlier else None
         )
         for uid, name in gang.jobs.items():
-            if (body := await self._get(gang, "jobs", name)) and (job := decode(body, _JOBS)).uid == uid:
+            body = await _get(
+                self._informers.api, resource_path("jobs", gang.namespace, name, "apis/batch/v1")
+            )
+            if body and (job := decode(body, _JOBS)).uid == uid:
                 self._cache.gangs.observe_job(gang.key, uid, job.done)
         if owner := _ordered_owner(gang):
-            body = await self._get(gang, *owner)
-            template = self._template(gang, decode(body, _OBJECTS)) if body else None
+            workload = await read_owner(self._informers.api, gang.namespace, owner)
+            template = self._template(gang, workload) if workload else None
             if template != reading.template:
                 reading.template = template
                 self._cache.changes.freed_anywhere()
@@ -85,27 +83,11 @@ class Owners:
             return reading.gang is not gang and bool(gang.jobs)
         return bool(gang.jobs or _ordered_owner(gang))
 
-    async def _get(self, gang: Gang, plural: str, name: str) -> bytes | None:
-        try:
-            return await self._informers.api.request(
-                "GET", resource_path(plural, gang.namespace, name, _GROUPS[plural])
-            )
-        except ApiError as error:
-            if error.status != 404:
-                raise
-        return None
-
     def _template(self, gang: Gang, workload: dict[str, Any]) -> PendingPod | None:
         spec, metadata, settings = Field(workload)["spec"], Field(workload)["metadata"], self._cache.settings
-        within = metadata["annotations"][_EXCLUSIVE_TOPOLOGY].text
-        if workload.get("kind") == "StatefulSet":
-            is_ordered = (
-                spec["podManagementPolicy"].text != "Parallel" and spec["replicas"].count(1) >= gang.size
-            )
-        else:
-            is_ordered = bool(within) or spec["startupPolicy"].text == "LeaderReady"
-        known = (gang.waiting or gang.bound)[0]
-        if not is_ordered or known.gang is None:
+        *_, pod_set = adapter_of(kind_of(workload)).pod_sets(Field(workload))
+        known, delay = (gang.waiting or gang.bound)[0], pod_set.one_by_one
+        if delay is None or known.gang is None or (not known.gang.replaced_by and pod_set.size < gang.size):
             return None
         name = f"{metadata['name'].text}-0"
         classes = {
@@ -120,10 +102,26 @@ class Owners:
             ]
             template = read_pending_pod(batch.pod, settings) or _NO_NEEDS
         claims = (*template.claims, *(Claim(f"{key}-{name}", True, kind) for key, kind in classes.items()))
-        template = replace(template, name=name, claims=claims, gang=replace(known.gang, within=within))
+        template = replace(template, name=name, claims=claims, gang=replace(known.gang, within=delay.within))
         return replace(template, namespace=gang.namespace, priority=known.priority, created=known.created)
 
 
-def _ordered_owner(gang: Gang) -> tuple[str, str] | None:
+async def read_owner(api: Api, namespace: str, owner: OwnerRef) -> dict[str, Any] | None:
+    """A workload's manifest, or None if it has gone or is of a kind that is never read."""
+    resource = adapter_of(owner.kind).resource
+    body = resource and await _get(api, resource_path(resource[1], namespace, owner.name, resource[0]))
+    return decode(body, _OBJECTS) if body else None
+
+
+async def _get(api: Api, path: str) -> bytes | None:
+    try:
+        return await api.request("GET", path)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    return None
+
+
+def _ordered_owner(gang: Gang) -> OwnerRef | None:
     membership = (gang.waiting or gang.bound)[0].gang
     return membership.ordered_owner if membership else None

@@ -34,6 +34,7 @@ a failed webhook, so every field is optional and no regular expression eats into
 {{- end }}
 
 {{- define "npugate.cel.labelledMember" -}}
+has(object.spec.schedulingGroup) ||
 ["leaderworkerset.sigs.k8s.io/group-key", "leaderworkerset.sigs.k8s.io/name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.?labels.orValue({}))
 {{- end }}
 

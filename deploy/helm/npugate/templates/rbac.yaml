@@ -31,7 +31,8 @@ metadata:
     {{- include "npugate.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
-  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   {{- if .Values.admission.workloadGroups }}
   # kubectl scale sends only a count, so the workload is read for its pods.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
@@ -75,7 +76,8 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
-  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   # The device plugin's config, to notice when it differs from npugate's copy.
   - apiGroups: [""]
     resources: [configmaps]
@@ -83,9 +85,10 @@ rules:
     verbs: [get]
   # A Job knows which members of its gang are done, after their pods have been deleted.
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
-  # These may make a gang's later members only once the first one runs.
+  # These may make a gang's later members only once the first one runs, or replace a whole gang.
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
   {{- if or .Values.scheduler.preemption .Values.scheduler.evictPartialGangs }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -25,6 +25,9 @@ spec:
             - --config=/etc/kube-scheduler/config.yaml
             # Its port serves only probes here, so it needs no right to read kube-system's client CAs.
             - --authentication-skip-lookup=true
+            {{- range .Values.scheduler.kubeScheduler.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
           {{- include "npugate.containerSecurity" . | nindent 10 }}
           livenessProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
