@@ -24,7 +24,7 @@ lint: $(READY) ## ruff, mypy and the layer check
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@! grep -rnE --include='*.py' 'reservations\.(put|drop)|missing\.decide\(|/eviction"' webhook --exclude=cache.py --exclude=reservations.py --exclude=eviction.py || { echo 'Reserve through scheduler.reservations, and evict through scheduler.eviction'; exit 1; }
+	@! grep -rnE --include='*.py' 'reservations\.(put|drop)|(missing|workloads)\.decide\(|/eviction"' webhook --exclude=cache.py --exclude=reservations.py --exclude=eviction.py || { echo 'Reserve through scheduler.reservations, and evict through scheduler.eviction'; exit 1; }
 	@! grep -rnE --include='*.py' '^\s*(from|import) .*\btest_' tests benchmarks || { echo 'Do not import a test module'; exit 1; }
 
 certs: $(READY) ## A development CA and serving pair in certs/

@@ -749,7 +749,7 @@ webhooks:
     matchConditions:
       - name: asks-for-a-device
         expression: |-
-          (["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
+          (["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
               amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
@@ -771,7 +771,7 @@ webhooks:
     matchConditions:
       - name: asks-for-no-device
         expression: |-
-          !(["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
+          !(["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
               amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
@@ -802,7 +802,7 @@ webhooks:
         expression: |-
           "hami.io/overwrite-env" in oldObject.metadata.?annotations.orValue({}) ||
           "hami.io/overwrite-env-containers" in oldObject.metadata.?annotations.orValue({}) ||
-          (["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in oldObject.metadata.?annotations.orValue({})) ||
+          (["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in oldObject.metadata.?annotations.orValue({})) ||
           [oldObject.spec.?initContainers.orValue([]), oldObject.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
               amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
@@ -814,6 +814,30 @@ webhooks:
             oldObject.metadata.?annotations[?"huawei.com/vnpu-mode"].orValue("") != "") ||
           [[object, oldObject].map(pod, [pod.spec.?initContainers.orValue([]), pod.spec.?containers.orValue([])].map(containers,
             containers == null ? [] : containers.map(c, [c.?resources.orValue({}), c.?env.orValue([])])))].exists(pods, pods[0] != pods[1])
+  - name: queued.mutate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /mutate}
+    rules:
+      - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    objectSelector:
+      matchExpressions:
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+        - {key: kueue.x-k8s.io/queue-name, operator: Exists}
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    # Kueue's own webhook may add the label, and may run after this one.
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: charged-by-its-template
+        expression: |-
+          !(request.resource.group in ["", "kueue.x-k8s.io"]) &&
+          (request.resource.group != "apps" || request.resource.resource == "statefulsets")
+      - name: new-or-changed-spec
+        expression: request.operation == "CREATE" || object.?spec != oldObject.?spec
 ---
 # Source: npugate/templates/webhooks.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -841,7 +865,7 @@ webhooks:
     matchConditions:
       - name: asks-for-a-device
         expression: |-
-          (["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
+          (["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
               amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
@@ -901,7 +925,8 @@ webhooks:
       - name: quota-apps-batch-or-custom
         expression: |-
           request.resource.resource == "resourcequotas" || request.resource.group in ["apps", "batch"] ||
-          (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io"))
+          (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io") &&
+            request.resource.group != "kueue.x-k8s.io")
       - name: new-or-changed-spec
         expression: |-
           has(object.spec) && (request.operation == "CREATE" || object.?spec != oldObject.?spec ||

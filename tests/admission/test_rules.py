@@ -97,6 +97,7 @@ BREACHES = {
         "kind": "Job",
         "spec": {"parallelism": 2, "template": pod("p", {B3: 1}, annotations={GANG_SIZE: "3"})},
     },
+    "kueue-topology": pod("p", {B3: 1}, annotations={"kueue.x-k8s.io/podset-required-topology": "rack"}),
     "gang-deadlock": {
         "apiVersion": "jobset.x-k8s.io/v1alpha2",
         "kind": "JobSet",

@@ -31,6 +31,9 @@ def settle_memory(subject: Subject, request: Request, editor: PodEditor) -> None
         return
     if asked and subject.mode == HAMI_CORE:
         return
+    # Kueue sums a pod's containers, so memory that one of them names must be named by all.
+    if subject.is_queued and all(each.memory is None for each in subject.npus if each.chip is chip):
+        return
     memory = (
         chip.vendor.given_memory(chip, chip.mebibytes(asked), subject.mode)
         if asked

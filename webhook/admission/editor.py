@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from webhook.model.findings import Path
 from webhook.wire.objects import EnvVar, Metadata, Pod
 from webhook.wire.requests import Container
 
@@ -42,18 +43,18 @@ class PodEditor:
         resources = container.spec.resources
         assert resources is not None
         resources.limits = self._set(
-            f"{_pointer(container)}/resources/limits", resources.limits, resource, value
+            f"{pointer(container.path)}/resources/limits", resources.limits, resource, value
         )
 
     def set_request(self, container: Container, resource: str, value: object) -> None:
         resources = container.spec.resources
         assert resources is not None
-        path = f"{_pointer(container)}/resources/requests"
+        path = f"{pointer(container.path)}/resources/requests"
         resources.requests = self._set(path, resources.requests, resource, value)
 
     def blank_env(self, container: Container, name: str) -> None:
         """Sets a container's variable to the empty string. Of several entries, the last one counts."""
-        spec, path = container.spec, f"{_pointer(container)}/env"
+        spec, path = container.spec, f"{pointer(container.path)}/env"
         blank = {"name": name, "value": ""}
         if not spec.env:
             spec.env = [EnvVar(name)]
@@ -104,9 +105,8 @@ def patched(manifest: dict[str, Any], patch: list[Operation]) -> dict[str, Any]:
     return manifest
 
 
-def _pointer(container: Container) -> str:
-    spec, section, index = container.path
-    return f"/{spec}/{section}/{index}"
+def pointer(path: Path) -> str:
+    return "".join(f"/{_escaped(str(step))}" for step in path)
 
 
 def _escaped(key: str) -> str:

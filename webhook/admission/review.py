@@ -13,13 +13,15 @@ from webhook.admission.editor import PodEditor
 from webhook.admission.mutate import default_mode_setting, mutate
 from webhook.admission.reapply import restore
 from webhook.admission.subject import Job, Subject
+from webhook.admission.templates import changes_amounts, final_amounts
 from webhook.admission.verdict import Batch, Verdict, checks_of, run, verdict_on
 from webhook.admission.workloads import Field, PodSet, Workload, kind_of, read_pod, read_workload
 from webhook.model.errors import InputError
 from webhook.model.findings import Finding, Path
 from webhook.model.policy import Settings
-from webhook.wire import keys
+from webhook.wire import keys, kueue
 from webhook.wire.limits import decode_json
+from webhook.wire.membership import LWS_GROUP
 from webhook.wire.objects import Object, Pod
 from webhook.wire.requests import UnreadableField
 from webhook.wire.review import AdmissionRequest, PodCreation, UserInfo
@@ -63,7 +65,7 @@ def review_request(request: AdmissionRequest, stage: Stage, settings: Settings) 
         return Verdict()
     new = decode_json(request.object, _ANY_OBJECTS, "an object")
     old = decode_json(request.old_object, _ANY_OBJECTS, "an old object") if updating else None
-    return _review_workload(new, old, request.namespace or "", settings)
+    return _review_workload(new, old, request.namespace or "", settings, stage.mutates)
 
 
 def review_manifest(
@@ -71,7 +73,9 @@ def review_manifest(
 ) -> Verdict:
     """The verdict that creating the object would get."""
     if kind_of(manifest) != _POD:
-        return Verdict() if stage.allocations_only else _review_workload(manifest, None, namespace, settings)
+        if stage.allocations_only:
+            return Verdict()
+        return _review_workload(manifest, None, namespace, settings, stage.mutates)
     pod = read_pod(manifest)
     # The API server drops the fields that a pod does not have, so only a file can show these.
     judged = not stage.allocations_only and not is_opted_out(pod.labels)
@@ -84,7 +88,7 @@ def review_scaling(request: AdmissionRequest, workload: dict[str, Any], settings
     with suppress(InputError):
         replicas = Field(decode_json(request.object, _ANY_OBJECTS, "a Scale"))["spec"]["replicas"].count(0)
         scaled = workload | {"spec": {**Field(workload)["spec"].mapping, "replicas": replicas}}
-        return _review_workload(scaled, workload, request.namespace or "", settings)
+        return _review_workload(scaled, workload, request.namespace or "", settings, False)
     return Verdict()
 
 
@@ -142,6 +146,10 @@ def _add_pods(verdict: Verdict, new_pods: list[tuple[Subject, int]], may_be_muta
         gang, pod_set = subject.membership(), subject.pod_set
         if (subject.placed_here or gang) and not subject.is_bare:
             batch = Batch(subject.pod, count, default_mode_setting(subject, may_be_mutated))
+            if pod_set:
+                # Each group of a LeaderWorkerSet is queued alone.
+                whole = pod_set.size if LWS_GROUP in subject.pod.labels else pod_set.count
+                batch.per_workload, batch.least = whole, pod_set.least
             if gang and pod_set:
                 batch.gang = f"{gang.key} {() if pod_set.names_gang else pod_set.job}"
                 batch.per_gang = 0 if pod_set.names_gang else pod_set.size
@@ -172,25 +180,34 @@ def _review_write(request: AdmissionRequest, is_pod: bool, stage: Stage, setting
 
 
 def _review_workload(
-    manifest: dict[str, Any], old: dict[str, Any] | None, namespace: str, settings: Settings
+    manifest: dict[str, Any], old: dict[str, Any] | None, namespace: str, settings: Settings, mutates: bool
 ) -> Verdict:
-    """Judges a workload, or what an update changes. It never patches, which would fight GitOps tools."""
+    """Judges a workload, or what an update changes. A patch fights GitOps tools, so only Kueue's get one."""
+    if kind_of(manifest)[0] == kueue.API_GROUP:  # Its Workloads copy templates that were judged already.
+        return Verdict()
     workload = read_workload(manifest, settings)
     if is_opted_out(workload.manifest["metadata"]["labels"].mapping):
         return Verdict()
-    if old is None:
-        return _verdict_on_workload(workload, None, namespace)
-    before = read_workload(old, settings)
+    before = read_workload(old, settings) if old is not None else None
+    is_changed = before is None or changes_amounts(workload, before)
+    # Kueue's own updates start and stop a job, and may lower its size. To refuse one would strand its quota.
+    if not is_changed and any(each.is_admitted for each in workload.pod_sets):
+        return Verdict()
+    patches = mutates and is_changed and bool(workload.queue) and workload.adapter.queued == "by template"
     try:
-        return _verdict_on_workload(workload, before, namespace)
+        return _verdict_on_workload(workload, before, namespace, patches)
     except UnreadableField:
         # It was stored so, and must stay possible to scale down and to delete.
-        if {each.identity for each in workload.device_sets} <= {each.identity for each in before.pod_sets}:
+        if before and {each.identity for each in workload.device_sets} <= {
+            each.identity for each in before.pod_sets
+        }:
             return Verdict()
         raise
 
 
-def _verdict_on_workload(workload: Workload, before: Workload | None, namespace: str) -> Verdict:
+def _verdict_on_workload(
+    workload: Workload, before: Workload | None, namespace: str, patches: bool
+) -> Verdict:
     running: Counter[bytes] = Counter()
     old_faults = set()
     if before:
@@ -218,6 +235,10 @@ def _verdict_on_workload(workload: Workload, before: Workload | None, namespace:
         findings.append(finding)
     verdict = verdict_on(findings, workload.settings.policy, namespace)
     _add_pods(verdict, new_pods)
+    if patches and verdict.allowed:
+        verdict.patch = [each for subject, _, _ in of_pods for each in final_amounts(workload, subject)]
+    for batch in verdict.pods if workload.adapter.queued == "by pod" else ():
+        batch.per_workload = 1
     verdict.rollout = workload.rollout(before) if changed else None
     return verdict
 

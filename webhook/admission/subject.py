@@ -25,6 +25,7 @@ from webhook.model.quantity import Amount
 from webhook.wire import keys
 from webhook.wire.demands import mode_of
 from webhook.wire.hosts import is_extended, requested
+from webhook.wire.kueue import is_gated_by_kueue
 from webhook.wire.membership import is_member, read_membership
 from webhook.wire.objects import NOTHING, Pod
 from webhook.wire.requests import (
@@ -73,6 +74,8 @@ class Subject:
         self.npus = [request for request in self.requests if request.chip.vendor.modes]
         self.foreign = self._foreign_names()
         self.aliased = device_requests(self.containers, settings.aliases) if self.foreign else []
+        # Kueue charges it for what it names, and refuses it for a resource that its queue does not cover.
+        self.is_queued = keys.KUEUE_QUEUE in pod.labels or is_gated_by_kueue(pod)
         self.states_hardware = self.tries_to_state_hardware = False
         scheduler = pod.spec.scheduler_name
         # A pod that names another scheduler is that scheduler's to place.

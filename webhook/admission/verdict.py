@@ -26,6 +26,8 @@ class Batch(Struct):
     gang: str = ""  # Batches with the same one make their gangs together.
     per_gang: int = 0  # How many of it each gang has. 0: all.
     joins_running_gang: bool = False
+    per_workload: int = 1  # How many of it Kueue admits together.
+    least: int = 0  # How few it may admit in place of those, if it may lower their number.
 
 
 class Verdict(Struct):

@@ -42,6 +42,7 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
     for flag, meaning in (
         ("--preemption", "pods may displace those of lower priority"),
         ("--admission-only", "the scheduler is not npugate's, and knows no gangs"),
+        ("--kueue", "serve Kueue's admission check, and take queued jobs for gangs"),
         ("--evict-partial-gangs", "evict a gang that is still partial after --gang-timeout"),
     ):
         group.add_argument(flag, action="store_true", default=None, help=meaning)

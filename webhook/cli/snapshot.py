@@ -56,6 +56,8 @@ def _hide_others(snapshot: Snapshot, namespace: str, policy: Policy) -> None:
     snapshot.quotas = [quota for quota in snapshot.quotas if quota.namespace == namespace]
     snapshot.budgets = [budget for budget in snapshot.budgets if budget.namespace == namespace]
     snapshot.jobs = [job for job in snapshot.jobs if job.namespace == namespace]
+    snapshot.workloads = [each for each in snapshot.workloads if each.namespace == namespace]
+    snapshot.queues = {}  # They are named after the other teams.
     snapshot.claims = [claim for claim in snapshot.claims if claim.namespace == namespace]
     own = {claim.spec.volume_name for claim in snapshot.claims if claim.spec}
     snapshot.volumes = [volume for volume in snapshot.volumes if volume.name in own or volume.is_available]
@@ -71,6 +73,8 @@ def _hide_gang(pod: Pod, aliases: dict[str, str]) -> None:
             name = aliases.setdefault(gang.key, f"gang-{len(aliases)}")
             annotations |= {keys.GANG: name, keys.GANG_SIZE: str(gang.size or 1)}
     labels = {key: value for key, value in pod.labels.items() if key.startswith(("hami.io/", "npugate.io/"))}
+    if keys.KUEUE_POD_SET in pod.labels:  # So that no plan moves it.
+        labels[keys.KUEUE_POD_SET] = "hidden"
     pod.metadata = replace(
         pod.meta,
         annotations={key: value for key, value in annotations.items() if not key.startswith(_NAME_WORKLOADS)},

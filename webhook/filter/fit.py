@@ -39,6 +39,7 @@ class Placement(Struct, frozen=True, gc=False):
             requests=pending.host.requests,
             scopes=pending.scopes,
             gang=pending.gang,
+            workload=pending.workload,
         )
 
 

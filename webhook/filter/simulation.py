@@ -9,6 +9,7 @@ from webhook.filter.ranking import Ranking, Rankings
 from webhook.model.allocation import Allocation
 from webhook.model.demand import Demand
 from webhook.model.group import Group
+from webhook.model.membership import WorkloadRef
 from webhook.model.node import NodeInfo, NodeState, node_state
 from webhook.model.quota import Account, Limit, accounts_of
 from webhook.model.reservation import Reservation
@@ -51,9 +52,10 @@ class Simulation:
                 member.preferred = own.allocation.node
         missing = self.cache.missing.of(group.gang) if group.gang else []
         self._take_missing(group, [each.allocation for each in missing])
+        is_expected = self._take_queued(group) or any(each.replaces for each in missing)
         if reservations.idle:
-            # A waiter may have counted on the room of the group's predecessor, and must look elsewhere.
-            priority, since = group.priority, 0 if any(each.replaces for each in missing) else group.since
+            # A waiter may have counted on the room that was the group's, and must look elsewhere.
+            priority, since = group.priority, 0 if is_expected else group.since
             for reservation in reservations.idle.values():
                 if reservation.yields_to(priority, since):
                     self.remove(reservation.allocation)
@@ -68,6 +70,20 @@ class Simulation:
             if rooms and gang and member.pod.demand.chips and member.preferred is None:
                 rooms.sort(key=lambda room: room.gang is None or room.gang.rank != gang.rank)
                 member.preferred = rooms.pop(0).node
+
+    def _take_queued(self, group: Group) -> bool:
+        """Gives each pod of an admitted workload the next room of its pod set. Says whether any got one."""
+        rooms: dict[WorkloadRef | None, list[Allocation]] = {}
+        has_taken = False
+        for member in group.members if self.cache.workloads.rooms and not group.workload else ():
+            if (ref := member.pod.workload) and member.preferred is None:
+                if ref not in rooms:
+                    idle = self.cache.workloads.idle_rooms((member.pod.namespace, ref.name))
+                    rooms[ref] = [each.allocation for each in idle if each.allocation.workload == ref]
+                if rooms[ref]:
+                    self.remove(room := rooms[ref].pop(0))
+                    member.preferred, has_taken = room.node, True
+        return has_taken
 
     def place(self, allocation: Allocation) -> None:
         node = self._node(allocation.node)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from webhook.kube.api import Api, ApiError, connect, resource_path
-from webhook.kube.informers import DEVICE_CLASSES, NATIVE_POD_GROUPS, POD_GROUPS, VOLUME_KINDS
+from webhook.kube.informers import DEVICE_CLASSES, KUEUE, NATIVE_POD_GROUPS, POD_GROUPS, VOLUME_KINDS
 from webhook.kube.installed import read_installed
 from webhook.kube.watch import pages
 from webhook.model.errors import InputError
@@ -15,6 +15,7 @@ from webhook.state.snapshot import Snapshot
 from webhook.wire import keys
 from webhook.wire.disruption import DisruptionBudget
 from webhook.wire.jobs import Job
+from webhook.wire.kueue import QUEUE_KINDS, Workload
 from webhook.wire.objects import Node, Object, Pod, PodGroup, PriorityClass, ResourceQuota
 
 T = TypeVar("T", bound=Object)
@@ -90,4 +91,9 @@ async def take_snapshot(
             await read(*kind) for kind in VOLUME_KINDS
         ]
         snapshot.has_volumes = True
+    with suppress(ApiError):
+        snapshot.queues = {kind: await read(*QUEUE_KINDS[kind], KUEUE) for kind in QUEUE_KINDS}
+    with suppress(ApiError):
+        workloads = await read("workloads", Workload, KUEUE)
+        snapshot.workloads = [each for each in workloads if not each.status.condition("Finished")]
     return snapshot

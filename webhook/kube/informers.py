@@ -16,6 +16,7 @@ from webhook.model.policy import Settings
 from webhook.state.cache import ClusterCache
 from webhook.state.store import Store
 from webhook.wire import keys
+from webhook.wire.kueue import API_VERSION, QUEUE_KINDS, Workload
 from webhook.wire.objects import (
     NATIVE_POD_GROUP,
     DeviceClass,
@@ -30,6 +31,7 @@ from webhook.wire.volumes import PersistentVolume, StorageClass
 Clock = Callable[[], float]  # Unix seconds.
 
 POD_GROUPS, NATIVE_POD_GROUPS = "apis/scheduling.x-k8s.io/v1alpha1", "apis/scheduling.k8s.io/v1alpha2"
+KUEUE = f"apis/{API_VERSION}"
 DEVICE_CLASSES = "deviceclasses", DeviceClass, "apis/resource.k8s.io/v1"
 VOLUME_KINDS: tuple[tuple[str, type[Any], str], ...] = (
     ("persistentvolumeclaims", VolumeClaim, "api/v1"),
@@ -84,12 +86,20 @@ class Informers:
         self._successes = Watch(api, "pods", successes, self._progressed, query=SUCCEEDED_MEMBERS)
         stored: list[tuple[Store[Any], tuple[str, type[Any], str]]] = [(cache.device_classes, DEVICE_CLASSES)]
         stored += zip(cache.volumes.stores, VOLUME_KINDS, strict=True) if with_volumes else ()
+        if settings.kueue:
+            stored += [(cache.queues.stores[kind], (*QUEUE_KINDS[kind], KUEUE)) for kind in QUEUE_KINDS]
         self._stores = [
             (store, Watch(api, plural, sink_of(kind, store), self._progressed, group, optional=True))
             for store, (plural, kind, group) in stored
         ]
         self._all: list[Watch[Any]] = [*self.watches, self._successes, self._pod_groups[1]]
         self._all += [watch for _, watch in self._stores]
+        if settings.kueue:
+            queued = cache.workloads
+            sink = Sink(
+                Workload, lambda each: each.key, queued.observe, queued.forget, lambda _: queued.items
+            )
+            self._all.append(Watch(api, "workloads", sink, self._progressed, KUEUE, optional=True))
 
     def _watch_pod_groups(self, api_group: str) -> Watch[PodGroup]:
         gangs, is_native = self.cache.gangs, api_group == NATIVE_POD_GROUPS

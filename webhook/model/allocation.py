@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from webhook.model.catalogue import Catalogue
 from webhook.model.container import Carving, DeviceShare, Kind, peak
 from webhook.model.host import Requests, Scopes
-from webhook.model.membership import Membership
+from webhook.model.membership import Membership, WorkloadRef
 
 
 class Use(Struct, frozen=True, gc=False):
@@ -53,6 +53,7 @@ class Allocation(Struct, frozen=True, gc=False):
     scopes: Scopes = ()
     owner: str = ""  # Its controller, as Kind/name.
     gang: Membership | None = None
+    workload: WorkloadRef | None = None  # Set if Kueue manages it.
     allocated_at: float = 0.0
     foreign: bool = False  # Another scheduler made it.
     bound_at: float = 0.0  # Known only for a gang's member that npugate bound.

@@ -5,7 +5,7 @@ from msgspec import Struct
 from webhook.model.catalogue import MIB, Chip
 from webhook.model.container import Ask, peak
 from webhook.model.host import Claim, HostNeeds, Requests, Scopes
-from webhook.model.membership import Membership
+from webhook.model.membership import Membership, WorkloadRef
 
 
 class DeviceFilter(Struct, frozen=True):
@@ -66,9 +66,10 @@ class PendingPod(Struct, frozen=True):
     priority: int = 0
     may_preempt: bool = True
     host: HostNeeds = HostNeeds()
-    created: float = 0.0
+    created: float = 0.0  # Or when its last gate was lifted, since only then does it begin to wait.
     scheduler: str = ""
     gang: Membership | None = None
+    workload: WorkloadRef | None = None  # Set if Kueue manages it.
     scopes: Scopes = ()
     claims: tuple[Claim, ...] = ()
     usage: Requests = ()  # Of a gang's member: what the API server's quotas count for it, by their keys.

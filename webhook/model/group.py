@@ -23,6 +23,7 @@ class Group(Struct):
     anchors: dict[int | None, str] = {}  # The SuperPod of each block that has a member in place.
     completes: bool = False  # The rest of its gang is bound, and idles until it is.
     within: str = ""  # A node label, of which all its nodes must have one value.
+    workload: tuple[str, str] | None = None  # The queued workload whose pods its members stand for.
 
     @property
     def key(self) -> str:

@@ -11,7 +11,6 @@ Requests = tuple[tuple[str, int], ...]
 ONE = 1000
 # Starts the name of a request for something that each node has one of, such as a port.
 SOLE = "sole "
-GATES = "scheduling gates"
 VOLUMES = "volumes"
 ANTI_AFFINITY = "pod anti-affinity"
 
@@ -99,10 +98,11 @@ class HostNeeds(_Value, frozen=True, cache_hash=True):
     unjudged: tuple[str, ...] = ()  # In words, what else kube-scheduler checks for it.
     one_to_a_node: bool = False  # All its anti-affinity is to its own kind on a node, which is counted.
     has_peer_rules: bool = False  # Other affinity or spreading may set it against pods like it.
+    gates: tuple[str, ...] = ()
 
     @property
     def is_gated(self) -> bool:
-        return GATES in self.unjudged
+        return bool(self.gates)
 
     def lacking_labels(self, labels: Mapping[str, str]) -> list[str]:
         return [f"{key}={value}" for key, value in self.selector if labels.get(key) != value]

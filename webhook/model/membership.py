@@ -1,4 +1,4 @@
-"""A pod's place in a gang."""
+"""A pod's place in a gang, and in a queued workload."""
 
 import re
 
@@ -11,6 +11,13 @@ class OwnerRef(Struct, frozen=True, gc=False):
     kind: tuple[str, str]  # With its API group.
     name: str
     index: int = 0  # Which of its gangs the pod is in.
+
+
+class WorkloadRef(Struct, frozen=True, gc=False):
+    """A pod's place in a Workload of Kueue's. Either part is empty while it is not known."""
+
+    name: str
+    pod_set: str
 
 
 class Membership(Struct, frozen=True, gc=False):

@@ -85,6 +85,7 @@ class Settings(Struct, frozen=True):
     device_policy: str = "spread"
     preemption: bool = False
     admission_only: bool = False  # Pods go to a scheduler that knows nothing of npugate's gangs.
+    kueue: bool = False  # npugate serves Kueue's admission check, and watches its objects.
     # In seconds.
     reserve_after: float = 600
     reserve_for: float = 7200

@@ -11,6 +11,7 @@ class Purpose(StrEnum):
     """Why room is reserved, the firmest first. Records, metrics and the API have these values."""
 
     BINDING = "binding"  # The pod is between filter and bind.
+    QUEUED = "queued"  # Its workload holds quota in Kueue, and its pods are yet to come.
     NOMINATION = "preempting"  # Its victims are ending.
     MOVE = "moving"  # `plan room --apply` is moving the pods in its way.
     MISSING_MEMBER = "seat"  # It is a gang's member that was lost, or is not made yet.
@@ -34,4 +35,4 @@ class Reservation(Struct, frozen=True):
         """Whether a pod of this priority, which has waited since then, may take the room."""
         if self.purpose == Purpose.WAITER and priority == self.allocation.priority:
             return since < self.since
-        return self.purpose != Purpose.BINDING and priority > self.allocation.priority
+        return self.purpose not in (Purpose.BINDING, Purpose.QUEUED) and priority > self.allocation.priority

@@ -103,6 +103,13 @@ def _gang(
         key=first.gang.key, namespace=first.namespace, name=first.gang.name, size=size, block=block
     )
     exists = first.uid in cache.waiting
+    if exists and first.host.is_gated:  # It is judged as it would be once the gates are lifted.
+        gated = [
+            pod
+            for pod in cache.waiting.values()
+            if pod.host.is_gated and pod.gang and pod.gang.key == gang.key
+        ]
+        gang = replace(gang, waiting=gang.waiting + gated)
     if not exists:
         pods = [replace(pod, name=f"{pod.name}-{number}") for number, pod in enumerate(pods)]
         gang = replace(gang, waiting=gang.waiting + pods, size=gang.size or size)

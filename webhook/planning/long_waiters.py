@@ -47,6 +47,9 @@ Change = tuple[Literal["began", "moved", "given up", "ended"], Waiter]
 class LongWaiters:
     def __init__(self, rankings: Rankings, group_of: Callable[[PendingPod], Group | None]) -> None:
         """`group_of` gives a pending pod's group, with every node that it could go to if that were empty."""
+        self.queued: dict[
+            str, Group
+        ] = {}  # The queued workloads that ask for room, by their first pod's UID.
         self.chosen: dict[str, Waiter] = {}  # By the gang's key, or the lone pod's UID.
         self._rankings, self._cache = rankings, rankings.cache
         self._group_of = group_of
@@ -83,7 +86,7 @@ class LongWaiters:
 
     def _chips_wanted(self, key: str, pod: PendingPod) -> set[str]:
         gang = self._cache.gangs.get(key)
-        pods = gang.waiting if gang else [pod]
+        pods = gang.waiting if gang else self.queued[pod.uid].present if pod.uid in self.queued else [pod]
         return {wanted.chip.name for each in pods for wanted in each.demand.chips}
 
     def _chips_with_enough(self, served: list[str]) -> set[str]:
@@ -99,6 +102,7 @@ class LongWaiters:
         settings, seen = self._cache.settings, set()
         cutoff = now - settings.reserve_after if settings.reserve_after else 0
         due = [pod for pod in self._cache.waiting.values() if 0 < pod.created <= cutoff]
+        due += [group.members[0].pod for group in self.queued.values()]
         for pod in sorted(due, key=lambda pod: (-pod.priority, pod.created, pod.name)):
             key = pod.gang.key if pod.gang else pod.uid
             if key not in seen and pod.scheduler == settings.scheduler_name and not pod.host.is_gated:
@@ -134,7 +138,7 @@ class LongWaiters:
         del self._backoffs[key]
 
     def _choose(self, key: str, pod: PendingPod, old: Waiter | None) -> Waiter | None:
-        if (group := self._group_of(pod)) is None:
+        if (group := self.queued.get(pod.uid) or self._group_of(pod)) is None:
             return None
         closed = self._open.keys() - (old.nodes if old else ())
         if avoided := self._avoided.get(key, (frozenset(), 0))[0].union(closed):

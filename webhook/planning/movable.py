@@ -48,6 +48,8 @@ class Movers:
             return why
         if pod.gang:
             return "it is a gang's member"
+        if pod.workload:
+            return "it is Kueue's to stop"
         if pod.priority > priority:
             return "it has a higher priority"
         if self._pods[pod.uid].annotations.get(keys.SAFE_TO_EVICT) == "false":

@@ -130,7 +130,7 @@ class _Evictions:
         leaving = [
             pod for pod in lower if pod.ends_by is not None and self._now < pod.ends_by + _OVERDUE_SECONDS
         ]
-        staying = [pod for pod in lower if pod.ends_by is None and pod.uid not in self._protected]
+        staying = [pod for pod in lower if pod.ends_by is None and self._may_evict(pod)]
         lone = [pod for pod in staying if not pod.gang]
         in_gangs = [pod for pod in staying if pod.gang and self._may_take_gang_of(pod)]
         prospects = []
@@ -140,10 +140,13 @@ class _Evictions:
                 prospects.append(_Prospect(least, state, search, leaving))
         return prospects
 
+    def _may_evict(self, pod: Allocation) -> bool:
+        return pod.uid not in self._protected and pod.workload is None
+
     def _may_take_gang_of(self, pod: Allocation) -> bool:
         is_own = pod.gang is not None and pod.gang.key == self._own_gang
         return not is_own and all(
-            each.priority < self._priority and each.uid not in self._protected for each in self._whole([pod])
+            each.priority < self._priority and self._may_evict(each) for each in self._whole([pod])
         )
 
     def _whole(self, victims: Victims) -> Victims:

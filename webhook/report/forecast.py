@@ -14,6 +14,7 @@ from webhook.model.group import Group, Member
 from webhook.model.policy import Settings
 from webhook.model.text import printable, shortened
 from webhook.planning.groups import Replicas, decisions_for, read_replicas
+from webhook.report.queues import under_queue
 from webhook.report.quotas import deadlock_warning, limit_to_quotas
 from webhook.report.shortage import Forecast, shortage, shortage_of_gang
 from webhook.state.cache import ClusterCache
@@ -47,7 +48,9 @@ def forecast(
         return None
     warning = deadlock_warning(wanted, cache)
     outcome = _outcome(simulation, wanted, verdict, now, most)
-    return outcome if outcome.outlook == "never fits" else replace(outcome, warning=warning)
+    outcome = outcome if outcome.outlook == "never fits" else replace(outcome, warning=warning)
+    # A rollout runs on the quota that its workload has.
+    return outcome if verdict.rollout and verdict.rollout.is_certain else under_queue(outcome, wanted, cache)
 
 
 def _outcome(

@@ -7,9 +7,11 @@ from msgspec import Struct
 
 from webhook.kube.api import Api, ApiError, resource_path
 from webhook.kube.watch import list_all
+from webhook.kube.workloads import WorkloadWriter
 from webhook.model.allocation import Allocation
 from webhook.planning.victims import Budget, within
 from webhook.wire.disruption import DisruptionBudget
+from webhook.wire.kueue import Workload
 from webhook.wire.objects import Pod
 
 
@@ -27,8 +29,9 @@ async def evict(
     """Evicts all the victims or none, unless a budget changes or a call fails halfway.
 
     `are_needed` must catch up with the cluster and check again, since an eviction cannot be taken back.
+    Kueue's pods are never evicted: it would count them as failed, and go on charging for them.
     """
-    if not await are_needed():
+    if any(victim.workload for victim in victims) or not await are_needed():
         return Eviction()
     namespaces = {victim.namespace for victim in victims} if len(victims) > 1 else ()
     budgets = [budget for namespace in namespaces for budget in await disruption_budgets(api, namespace)]
@@ -44,6 +47,21 @@ async def evict(
     except ApiError as error:
         result.error = error
     return result
+
+
+async def requeue(
+    writer: WorkloadWriter, workloads: Sequence[Workload], why: str, are_needed: Callable[[], Awaitable[bool]]
+) -> list[Workload]:
+    """Has Kueue stop these workloads and queue them again, which fails no pod. Returns those that it will.
+
+    It ends at one that has changed since it was chosen, so that the rest are chosen again.
+    """
+    requeued = []
+    for workload in workloads if await are_needed() else ():
+        if not await writer.set_check(workload, "Retry", why, requeueAfterSeconds=None):
+            break
+        requeued.append(workload)
+    return requeued
 
 
 async def refused(api: Api, victims: Sequence[Allocation]) -> frozenset[str]:

@@ -28,6 +28,7 @@ from webhook.scheduler.gang.permit import Permits
 from webhook.scheduler.gang.planner import GangPlanner, Wait
 from webhook.scheduler.gang.recovery import Recovery
 from webhook.scheduler.gang.successors import Successors
+from webhook.scheduler.kueue.check import AdmissionCheck
 from webhook.scheduler.leader import Leader
 from webhook.scheduler.lock import NodeLocks
 from webhook.scheduler.nodes import NodeController
@@ -82,6 +83,7 @@ class Scheduler:
         self.queue = Queue(informers, self.gangs, reservations)
         self.waiters = WaiterReviews(informers, reservations, self._events, self._widest_group)
         self.preemptor = Preemptor(informers, records, self._events)
+        self.check = AdmissionCheck(informers, reservations, self.waiters, self._leader)
         self._told_of_config: set[str] = set()
 
     async def run(self) -> None:
@@ -91,6 +93,8 @@ class Scheduler:
             await self.informers.until(lambda: self.informers.unsynced is None)
             tasks.create_task(self._sweep_permits())
             tasks.create_task(self._lead())
+            if self.cache.settings.kueue:
+                tasks.create_task(self.check.run())
 
     async def _sweep_permits(self) -> None:
         while True:
@@ -133,8 +137,11 @@ class Scheduler:
             return Decision([bound.node] if bound.node in offer.names else [])
         self.waiters.before_filter()
         self.queue.reserve_above(pending.priority)
-        if pending.gang:
+        known = self.cache.waiting.get(pending.uid)
+        if pending.gang or (known and known.host.is_gated):
             self.informers.adopt(offer.pod)
+        if pending.uid in self.cache.ungated:
+            pending = self.cache.waiting.get(pending.uid, pending)
         if (gang := self.gangs.gang_of(pending)) and pending.scheduler == self.cache.settings.scheduler_name:
             if not set_for_gangs:
                 self._tell_of_config(gang, pending)
@@ -172,15 +179,22 @@ class Scheduler:
         if self.cache.settings.preemption and (group := self.gangs.widest_group(member, None, "preemption")):
             self.preemptor.consider(group)
 
-    def may_evict_for(self, pod: Pod, nodes: frozenset[str]) -> bool:
-        """Whether kube-scheduler may evict for a pod. Not for a gang's member, as the rest might not run."""
+    def may_evict_for(self, pod: Pod, victims: dict[str, list[str]]) -> list[str]:
+        """The nodes on which kube-scheduler may evict these victims for a pod.
+
+        None will do for a gang's member, as the rest might not run, and nor will one with a pod of Kueue's.
+        """
         self.informers.adopt(pod)
-        pending = self.cache.waiting.get(pod.uid)
+        pending, bound = self.cache.waiting.get(pod.uid), self.cache.bound
         if pending is None or (gang := self.gangs.gang_of(pending)) is None:
-            return True
-        self.gangs.note_reachable(gang, pending, nodes)
+            return [
+                node
+                for node, uids in victims.items()
+                if not any(uid in bound and bound[uid].workload for uid in uids)
+            ]
+        self.gangs.note_reachable(gang, pending, frozenset(victims))
         self._consider_preemption(pending)
-        return False
+        return []
 
     def _filter_alone(self, offer: Offer, pending: PendingPod) -> Decision:
         self._reservations.release([pending.uid], Purpose.BINDING)

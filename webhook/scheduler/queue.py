@@ -20,12 +20,13 @@ from webhook.filter.simulation import Simulation
 from webhook.kube.api import ApiError
 from webhook.kube.informers import Informers
 from webhook.kube.isolation import isolated
-from webhook.kube.pods import touch_pod
+from webhook.kube.pods import patch_pod, touch_pod
 from webhook.model.demand import PendingPod
 from webhook.model.gang import Gang
 from webhook.model.group import Group, alone
 from webhook.scheduler.gang.planner import GangPlanner, Wait
 from webhook.scheduler.reservations import Reservations
+from webhook.wire import keys
 
 _SWEEP_SECONDS = 0.1
 # The first few take the room; the rest are looked at again in the next sweep.
@@ -147,6 +148,13 @@ class Queue:
             if len(sweep.judged) > judged or number % _PODS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         await asyncio.gather(*map(self._wake, waking))
+        # Nothing else on a pod says when its gates were lifted, and the reports and a new leader must know.
+        for uid in list(cache.ungated.keys() & self.refused.keys())[:_WAKES_PER_SWEEP]:
+            pod, at = self.refused[uid].pod, {keys.UNGATED_AT: str(int(cache.ungated.get(uid, now)))}
+            if written := await patch_pod(
+                self._informers.api, pod.namespace, pod.name, uid, {"annotations": at}
+            ):
+                self._informers.adopt(written)
 
     def _offer_opened_nodes(self) -> None:
         """Wakes the pods that fit a new node, since kube-scheduler 1.30 does not retry them for it."""

@@ -1,5 +1,6 @@
 """The one owner of reservations: it makes them, limits them and ends them. `records` writes them on pods."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -9,8 +10,9 @@ from webhook.model.allocation import Allocation
 from webhook.model.demand import PendingPod
 from webhook.model.group import Group
 from webhook.model.reservation import Purpose, Reservation
-from webhook.planning.long_waiters import Change, LongWaiters
+from webhook.planning.long_waiters import Change, LongWaiters, Waiter
 from webhook.state.cache import ClusterCache
+from webhook.state.store import Name
 from webhook.wire.keys import PLAN
 
 _PRIORITY_SECONDS = 60  # The longest backoff, as the chart sets it.
@@ -54,11 +56,19 @@ class Reservations:
         if self._cache.settings.reserve_after:
             self._put(group, candidates, Purpose.WAITER, int(now + _PRIORITY_SECONDS))
 
+    def for_workload(self, key: Name, rooms: Sequence[Allocation], until: float) -> None:
+        """Reserves room for a workload that holds quota until its pods come, or with none releases it."""
+        self._cache.workloads.decide(key, [Reservation(room, Purpose.QUEUED, int(until)) for room in rooms])
+
     def review_waiters(self, waiters: LongWaiters, now: float) -> list[Change]:
         """Reserves and releases room for the pods that have waited longest, and says what changed."""
         changes = []
         for what, waiter in waiters.review(now):
             group = waiter.group
+            changes.append((what, waiter))
+            if group.workload:
+                self._for_queued_waiter(group.workload, waiter, what in ("began", "moved"))
+                continue
             if what in ("began", "moved"):
                 self._put(group, waiter.candidates, Purpose.WAITER, waiter.until)
                 self.for_absent(group, waiter.candidates, Purpose.WAITER, waiter.until)
@@ -66,8 +76,18 @@ class Reservations:
                 self.release((pod.uid for pod in group.present), Purpose.WAITER, group.gang)
                 self.release_missing(group.gang, Purpose.WAITER)
             self.unrecorded |= {pod.uid: pod for pod in group.present}
-            changes.append((what, waiter))
         return changes
+
+    def _for_queued_waiter(self, key: Name, waiter: Waiter, stands: bool) -> None:
+        workloads, since = self._cache.workloads, waiter.group.since
+        if all(each.purpose == Purpose.WAITER for each in workloads.idle_rooms(key)):
+            rooms = [
+                Reservation(each.allocation, Purpose.WAITER, waiter.until, since=since)
+                for each in waiter.candidates
+            ]
+            was_waiter = any(each.purpose == Purpose.WAITER for each in workloads.rooms.get(key, ()))
+            if stands or was_waiter:
+                workloads.decide(key, rooms * stands)
 
     def disown_records(self) -> None:
         """Has the records of waiters erased that an earlier leader wrote, and that this one did not renew."""
@@ -80,6 +100,8 @@ class Reservations:
         """Drops from memory what only a leader may keep, so that the records alone count."""
         self.unrecorded.clear()
         self.release(self._cache.waiting.keys() & self._index.idle.keys(), Purpose.WAITER)
+        for key in [key for key in self._cache.workloads.items if not self._cache.workloads.is_recorded(key)]:
+            self._cache.workloads.take_record(key)
         for gang in [gang for gang in self._missing.decided if not self._missing.of(gang)]:
             self._missing.forget_decision(gang)
 
@@ -120,7 +142,7 @@ class Reservations:
                 self._index.put(member.pod.uid, Reservation(each.allocation, purpose, until, since=since))
 
     def _gang_changed(self, key: str, lost: Allocation | None) -> None:
-        if lost:
+        if lost and self._may_come_back(lost):
             room = replace(lost, bound=False, ends_by=None, plugin_status=None)
             until = int(self._index.now + self._cache.settings.gang_timeout)
             new = Reservation(room, Purpose.MISSING_MEMBER, until, replaces=lost.uid)
@@ -128,6 +150,14 @@ class Reservations:
         # A record alone is not revised here, since the cache may not have all the gang's pods yet.
         if key in self._missing.decided:
             self.revise(key)
+
+    def _may_come_back(self, lost: Allocation) -> bool:
+        """Whether a lost member may be replaced, which one that Kueue has stopped is not."""
+        if lost.workload is None:
+            return True
+        if workload := self._cache.workloads.of(lost):
+            return workload.admitted_at is not None and workload.admitted_at <= (lost.bound_at or math.inf)
+        return not (lost.gang and lost.gang.replaced_by)
 
 
 def _since(group: Group, purpose: Purpose) -> float:

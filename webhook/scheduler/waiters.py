@@ -29,6 +29,7 @@ class WaiterReviews:
         self._reservations = reservations
         self._events = events
         self._waiters = LongWaiters(informers.rankings, group_of)
+        self.queued = self._waiters.queued
         self._next_at = 0.0
         self._reviewed = 0  # The cache's version.
         self.tally: Counter[str] = Counter()
@@ -54,6 +55,8 @@ class WaiterReviews:
 
     def _announce(self, what: str, waiter: Waiter) -> None:
         self.tally[what] += 1
+        if waiter.group.workload:  # Its admission check says so.
+            return
         nodes, pod = waiter.nodes, waiter.group.present[0]
         where = min(nodes) if len(nodes) == 1 else counted(len(nodes), "node")
         if what == "began":

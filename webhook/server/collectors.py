@@ -27,6 +27,8 @@ _METRICS = {
     "preemption_victims_total": ("Pods evicted to make room",),
     "turns_total": ("Times that room was reserved for a long waiter", "outcome"),
     "gangs_left_partial_total": ("Gangs that missed their deadline",),
+    "queued_checks_total": ("Answers of the admission check", "outcome"),
+    "queued_requeued_total": ("Borrowing workloads that were requeued for one within its share",),
     "gangs": ("Gangs, by their state", "state"),
     "gang_wait_seconds": (
         "How long a gang has waited for its missing members to be bound",
@@ -73,6 +75,9 @@ class SchedulerCollector(Collector):
         yield _metric("preemption_victims_total", tally["evictions"])
         yield _metric("turns_total", {"began": waiters["began"], "given_up": waiters["given up"]})
         yield _metric("gangs_left_partial_total", scheduler.recovery.tally["partial"])
+        answers = {state.lower(): scheduler.check.tally[state] for state in ("Ready", "Retry", "Rejected")}
+        yield _metric("queued_checks_total", answers)
+        yield _metric("queued_requeued_total", scheduler.check.tally["requeued"])
         yield from _gang_metrics(cache, now) if self._reporting() else ()
 
 

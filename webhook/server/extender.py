@@ -100,6 +100,5 @@ class ExtenderApp:
 
     async def _preempt(self, scheduler: Scheduler, body: bytes, set_for_gangs: bool) -> tuple[str, bytes]:
         asked = extender.read_eviction(body)
-        if scheduler.may_evict_for(asked.pod, frozenset(asked.node_name_to_meta_victims or ())):
-            return "ok", extender.preemption_result(asked.node_name_to_meta_victims)
-        return "refused", extender.preemption_result(None)
+        allowed = scheduler.may_evict_for(asked.pod, asked.victims)
+        return "ok" if allowed or not asked.victims else "refused", extender.preemption_result(asked, allowed)

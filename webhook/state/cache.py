@@ -17,11 +17,13 @@ from webhook.model.quota import Account, accounts_of
 from webhook.state.changes import Changes
 from webhook.state.gang_index import GangIndex
 from webhook.state.missing import MissingMembers, Record
+from webhook.state.queues import Queues
 from webhook.state.quotas import Quotas
 from webhook.state.reservations import ReservationIndex
 from webhook.state.store import Store
 from webhook.state.totals import Totals
 from webhook.state.volumes import Volumes
+from webhook.state.workloads import Workloads
 from webhook.wire import keys, reservations
 from webhook.wire.allocation import allocation_from
 from webhook.wire.demands import read_pending_pod
@@ -57,6 +59,9 @@ class ClusterCache:
         self.opened: dict[str, float] = {}  # When each node came, or came to admit other pods.
         self.quotas = Quotas(settings.catalogue, self.changes, self.gangs.has_any_in)
         self.volumes = Volumes(self.changes)
+        self.workloads = Workloads(settings, self.reservations, self.changes)
+        self.queues = Queues()
+        self.ungated: dict[str, float] = {}  # When each waiting pod's last gate was lifted, until it says so.
         self.device_classes = Store[DeviceClass](self.changes.freed_anywhere)
         self.charged = Totals[Account]()  # Against quotas, by namespace.
         self.requested = Totals[str]()  # CPU, memory and the like, by node.
@@ -203,10 +208,15 @@ class ClusterCache:
 
     def _observe_waiting(self, pod: Pod) -> None:
         uid = pod.uid
-        self.waiting.pop(uid, None)
+        before = self.waiting.pop(uid, None)
+        if before and before.host.is_gated and not pod.spec.scheduling_gates:
+            self.ungated[uid] = int(self.reservations.now)
+        elif keys.UNGATED_AT in pod.annotations:
+            self.ungated.pop(uid, None)
         with suppress(InputError):  # Filter tells the pod.
             if pending := read_pending_pod(pod, self.settings):
-                self.waiting[uid] = pending
+                self.waiting[uid] = replace(pending, created=max(pending.created, self.ungated.get(uid, 0)))
+        self.workloads.observe_gated(uid, pod if uid in self.waiting else None)
         self.gangs.observe(uid, self.waiting.get(uid))
         if uid in self.waiting and pod.annotations.get(keys.ATTEMPT, "").startswith(keys.BINDING_PREFIX):
             self.being_bound.add(uid)
@@ -219,6 +229,8 @@ class ClusterCache:
         """Records what a pod that waits no more holds: devices, or only CPU and memory, or nothing."""
         self.waiting.pop(uid, None)
         self.being_bound.discard(uid)
+        self.ungated.pop(uid, None)
+        self.workloads.observe_gated(uid, None)
         if allocation is None:
             self.bound.pop(uid, None)
         elif allocation != self.bound.get(uid):
@@ -254,6 +266,7 @@ class ClusterCache:
             self._counted[uid] = self._on_node.setdefault(new.node, {})[uid] = new
             self._count(new, 1)
             self._touch(new.node, freed=False)
+        self.workloads.observe_pod(old, new)
 
     def _count(self, allocation: Allocation, sign: int) -> None:
         self.charged.add(allocation.namespace, accounts_of(allocation, self.settings.catalogue), sign)

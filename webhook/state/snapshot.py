@@ -17,6 +17,7 @@ from webhook.wire.disruption import DisruptionBudget, blocks_a_drain
 from webhook.wire.documents import decode_text, read_documents
 from webhook.wire.hosts import read_requests
 from webhook.wire.jobs import INDEX_FAILURES, Job
+from webhook.wire.kueue import API_VERSION, POD_KEYS, QUEUE_KINDS, Workload
 from webhook.wire.limits import TooDeep
 from webhook.wire.lock import read_lock
 from webhook.wire.membership import GANG_KEYS, is_member
@@ -48,6 +49,7 @@ _KEPT_ANNOTATIONS = (
     keys.SAFE_TO_EVICT,
     INDEX_FAILURES,
     *GANG_KEYS,
+    *POD_KEYS,
 )
 _HOW = "make one with npugate snapshot, or kubectl get nodes,pods -A -o json"
 
@@ -66,6 +68,8 @@ class Snapshot(Struct):
     volumes: list[PersistentVolume] = []
     storage_classes: list[StorageClass] = []
     device_classes: list[DeviceClass] = []
+    workloads: list[Workload] = []
+    queues: dict[str, list[Any]] = {}  # Kueue's other objects, by kind. A kind that was not read is absent.
     # Whether these were read, so that none means none.
     has_budgets: bool = False
     has_jobs: bool = False
@@ -94,6 +98,12 @@ class Snapshot(Struct):
             store.is_known = self.has_volumes
             for item in items:
                 store.observe(item)
+        for kind, items in self.queues.items():
+            cache.queues.stores[kind].is_known = True
+            for item in items:
+                cache.queues.stores[kind].observe(item)
+        for workload in self.workloads:
+            cache.workloads.observe(workload)
         for quota in self.quotas:
             cache.quotas.observe(quota)
         for name, requests in (self.other_requests or {}).items():
@@ -157,6 +167,7 @@ _KINDS: dict[str, tuple[str, type[Object], str]] = {
     "PersistentVolume": ("v1", PersistentVolume, "volumes"),
     "StorageClass": ("storage.k8s.io/v1", StorageClass, "storage_classes"),
     "DeviceClass": ("resource.k8s.io/v1", DeviceClass, "device_classes"),
+    "Workload": (API_VERSION, Workload, "workloads"),
 }
 
 
@@ -211,6 +222,10 @@ def read_snapshot(data: bytes, now: float) -> Snapshot:
             kind = msgspec.json.decode(raw, type=_Kind).kind or file.kind.removesuffix("List")
             if kind in _KINDS:
                 getattr(snapshot, _KINDS[kind][2]).append(msgspec.json.decode(raw, type=_KINDS[kind][1]))
+            elif kind in QUEUE_KINDS:
+                snapshot.queues.setdefault(kind, []).append(
+                    msgspec.json.decode(raw, type=QUEUE_KINDS[kind][1])
+                )
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InputError(
                 printable(f"items[{index}] cannot be read: {shortened(str(error), 120)}; {_HOW}")
@@ -237,10 +252,12 @@ def write_snapshot(snapshot: Snapshot, vendors_keys: Collection[str] = ()) -> by
     """The file, with only what the reports read: no environment, command line or other annotation."""
     kept = (*_KEPT_ANNOTATIONS, *vendors_keys)
     selected = {key for budget in snapshot.budgets for key in budget.label_keys}
+    lists = [(kind, version, getattr(snapshot, field)) for kind, (version, _, field) in _KINDS.items()]
+    lists += [(kind, API_VERSION, listed) for kind, listed in snapshot.queues.items()]
     items = [
         {"apiVersion": version, "kind": kind, **msgspec.to_builtins(_without_secrets(item, kept, selected))}
-        for kind, (version, _, field) in _KINDS.items()
-        for item in getattr(snapshot, field)
+        for kind, version, listed in lists
+        for item in listed
     ]
     file: dict[str, object] = {"apiVersion": "v1", "kind": "List"}
     file |= {"npugateSnapshot": FORMAT, "takenAt": write_time(snapshot.taken)}
@@ -260,11 +277,13 @@ def _without_secrets(item: Object, kept: tuple[str, ...], selected: set[str]) ->
     labels = (
         item.labels
         if isinstance(item, Node)
-        else _starting_with(item.labels, ("hami.io/", "npugate.io/", *GANG_KEYS))
+        else _starting_with(item.labels, ("hami.io/", "npugate.io/", *GANG_KEYS, *POD_KEYS))
         | {key: value for key, value in item.labels.items() if key in selected}
     )
     annotations = _starting_with(item.annotations, kept)
     metadata: Metadata = replace(item.meta, labels=dict(labels) or None, annotations=annotations or None)
+    if isinstance(item, Workload):
+        return replace(item, metadata=metadata, spec=replace(item.spec, pod_sets=()))
     if not isinstance(item, Pod):
         return replace(item, metadata=metadata)
     init, apps = (

@@ -14,6 +14,7 @@ from webhook.model.policy import Settings
 from webhook.wire import keys
 from webhook.wire.demands import asked_percent, device_policy, mode_of
 from webhook.wire.hosts import read_requests
+from webhook.wire.kueue import read_workload_ref
 from webhook.wire.lock import awaits_plugin
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
@@ -81,6 +82,7 @@ def allocation_from(pod: Pod, node: str, record: Mapping[str, str], settings: Se
         scopes=read_scopes(pod, of_host),
         owner=sys.intern(pod.owner),
         gang=gang,
+        workload=read_workload_ref(pod),
         has_started=gang is not None and pod.has_started,
         allocated_at=(chips and read_unix_time(record.get(keys.ASSIGNED_TIME))) or 0.0,
         foreign=sharing is None,

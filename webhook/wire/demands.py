@@ -12,12 +12,13 @@ from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.wire import keys
 from webhook.wire.hosts import read_needs
+from webhook.wire.kueue import read_workload_ref
 from webhook.wire.membership import read_membership
 from webhook.wire.objects import Pod
 from webhook.wire.preferences import comma_list, read_device_policy, read_node_policy, read_weights
 from webhook.wire.quotas import read_scopes, read_usage
 from webhook.wire.requests import Request, UnreadableField, containers_of, device_requests
-from webhook.wire.times import read_time
+from webhook.wire.times import read_time, read_unix_time
 from webhook.wire.volumes import read_claims
 
 T = TypeVar("T")
@@ -66,9 +67,13 @@ def read_pending_pod(pod: Pod, settings: Settings) -> PendingPod | None:
         priority=pod.spec.priority or 0,
         may_preempt=pod.spec.preemption_policy != "Never",
         host=host,
-        created=read_time(pod.meta.creation_timestamp) or 0.0,
+        created=max(
+            read_time(pod.meta.creation_timestamp) or 0.0,
+            read_unix_time(annotations.get(keys.UNGATED_AT)) or 0.0,
+        ),
         scheduler=pod.spec.scheduler_name or "",
         gang=gang,
+        workload=read_workload_ref(pod),
         scopes=read_scopes(pod, host.requests),
         claims=read_claims(pod),
         usage=read_usage(pod) if gang else (),

@@ -38,11 +38,26 @@ class BindRequest(Struct):
     node: str = msgspec.field(name="Node")
 
 
+class _Victim(Struct):
+    uid: str = msgspec.field(name="UID", default="")
+
+
+class _Victims(Struct, rename={"pods": "Pods", "violations": "NumPDBViolations"}):
+    pods: list[_Victim] | None = None
+    violations: int = 0
+
+
 class Eviction(Struct, rename="pascal"):
     """The victims that kube-scheduler's own preemption has chosen, by node."""
 
     pod: Pod
-    node_name_to_meta_victims: dict[str, Any] | None = None
+    node_name_to_meta_victims: dict[str, _Victims] | None = None
+
+    @property
+    def victims(self) -> dict[str, list[str]]:
+        """The victims' UIDs, by node."""
+        chosen = self.node_name_to_meta_victims or {}
+        return {node: [pod.uid for pod in each.pods or ()] for node, each in chosen.items()}
 
 
 _EVICTIONS = msgspec.json.Decoder(Eviction)
@@ -76,8 +91,10 @@ def read_eviction(body: bytes) -> Eviction:
     return decode_json(body, _EVICTIONS, "a preemption request")
 
 
-def preemption_result(victims: dict[str, Any] | None) -> bytes:
-    return msgspec.json.encode({"NodeNameToMetaVictims": victims or {}})
+def preemption_result(asked: Eviction, nodes: list[str]) -> bytes:
+    """The answer that lets kube-scheduler evict the victims that it chose on these nodes only."""
+    victims = asked.node_name_to_meta_victims or {}
+    return msgspec.json.encode({"NodeNameToMetaVictims": {node: victims[node] for node in nodes}})
 
 
 def filter_result(

@@ -9,7 +9,7 @@ from typing import Any
 from webhook.model.catalogue import Catalogue
 from webhook.model.container import Kind, peak
 from webhook.model.errors import InputError
-from webhook.model.host import ANTI_AFFINITY, CORDON, GATES, ONE, SOLE, VOLUMES, HostNeeds, Requests, Taint
+from webhook.model.host import ANTI_AFFINITY, CORDON, ONE, SOLE, VOLUMES, HostNeeds, Requests, Taint
 from webhook.model.quantity import parse_quantity
 from webhook.wire.objects import NOTHING, Affinity, Node, Pod, PodTerm, Resources
 from webhook.wire.requests import Container
@@ -32,6 +32,7 @@ def read_needs(pod: Pod, containers: list[Container], catalogue: Catalogue) -> H
         tuple(_unjudged(pod)),
         bool(apart) and not others,
         _has_hard_spread(pod) or any(_selects_itself(term, pod) for term in (*near, *others)),
+        tuple([gate.name or "" for gate in spec.scheduling_gates or ()]),
     )
 
 
@@ -161,5 +162,3 @@ def _unjudged(pod: Pod) -> Iterator[str]:
         yield VOLUMES
     if spec.resource_claims:
         yield "resource claims"
-    if spec.scheduling_gates:
-        yield GATES

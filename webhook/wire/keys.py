@@ -15,6 +15,9 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SP_BLOCK = "sp-block"
 VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"  # An environment variable.
 
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"  # A label.
+KUEUE_POD_SET = "kueue.x-k8s.io/podset"  # A label, which Kueue adds when it admits a workload.
+KUEUE_GATE = "kueue.x-k8s.io/admission"
 KUEUE_LEAST_PODS = "kueue.x-k8s.io/job-min-parallelism"
 
 ASSIGNED_NODE = "hami.io/vgpu-node"
@@ -42,7 +45,8 @@ WHOLE_MODULES = "npugate.io/whole-modules"  # A node's label: its operator vouch
 ATTEMPT = "npugate.io/attempt"
 BINDING_PREFIX = "bind-"  # Starts an attempt that a Binding may follow.
 
-WRITTEN_HERE = frozenset((ORIGINAL_REQUEST, ATTEMPT))
+UNGATED_AT = "npugate.io/ungated-at"
+WRITTEN_HERE = frozenset((ORIGINAL_REQUEST, ATTEMPT, UNGATED_AT, WORKLOAD, WORKLOAD_GANG))
 FOR_GANGS = (GANG, GANG_SIZE, RANK, SP_BLOCK)
 _FOR_ANY_POD = (
     *FOR_GANGS,

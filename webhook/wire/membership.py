@@ -92,7 +92,8 @@ def _gang_of(pod: Pod) -> Membership | None:
         # A JobSet that restarts makes new Jobs under the old names.
         key = f"job {owner.name}" if _JOB_SET in labels else owner.uid or pod.uid
         # Kueue may admit fewer pods than the gang was written for.
-        return Membership(key, owner.name or pod.name, min(size, admitted or size))
+        is_cut = admitted and keys.GANG not in annotations
+        return Membership(key, owner.name or pod.name, min(size, admitted or size) if is_cut else size)
     if admitted:
         name = annotations.get(keys.WORKLOAD, "")
         return Membership(f"workload {name}/{stage}", name, admitted, is_one_run=True)

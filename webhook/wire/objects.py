@@ -17,6 +17,7 @@ class Fields(Struct, rename="camel", omit_defaults=True, gc=False):
 
 
 class Owner(Fields):
+    api_version: str | None = None
     kind: str | None = None
     name: str | None = None
     uid: str | None = None

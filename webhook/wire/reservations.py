@@ -57,6 +57,7 @@ class _MissingMember(Struct, omit_defaults=True):
     mutex: bool = False
     since: int = 0
     replaces: str = ""
+    pod_set: str = ""
 
 
 _RECORDS = msgspec.json.Decoder(_Record)
@@ -102,7 +103,7 @@ def _end(record: _Record | _MissingMember, settings: Settings) -> int:
 
 
 def read_missing(text: str, member: Allocation | PendingPod, settings: Settings) -> list[Reservation]:
-    """The reservations for missing members that another member of their gang carries."""
+    """The reservations for missing members that another member, or their Workload, carries."""
     try:
         records = _MISSING.decode(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -122,6 +123,7 @@ def read_missing(text: str, member: Allocation | PendingPod, settings: Settings)
         room = replace(room, mode=record.mode, mutex=record.mutex, requests=record.requests)
         gang = replace(member.gang, rank=record.rank) if member.gang else None
         room = replace(room, priority=member.priority, scopes=member.scopes, gang=gang)
+        room = replace(room, workload=member.workload and replace(member.workload, pod_set=record.pod_set))
         end = _end(record, settings)
         reservations.append(Reservation(room, record.purpose, end, (), record.since, record.replaces))
     return reservations
@@ -138,9 +140,6 @@ def write_missing(reservations: list[Reservation]) -> str | None:
             for key, ids in devices.items()
         ]
         needs = room.requests, room.gang.rank if room.gang else None, room.mode, room.mutex
-        records.append(
-            _MissingMember(
-                room.node, int(each.until), each.purpose, containers, *needs, int(each.since), each.replaces
-            )
-        )
+        whose = int(each.since), each.replaces, room.workload.pod_set if room.workload else ""
+        records.append(_MissingMember(room.node, int(each.until), each.purpose, containers, *needs, *whose))
     return msgspec.json.encode(records).decode() if records else None

@@ -81,6 +81,10 @@ scheduler:
   tolerations: []
   affinity: {}
 
+kueue:
+  # Serves the AdmissionCheck npugate, for ClusterQueues to name. Install Kueue first.
+  enabled: false
+
 certificates:
   # selfManaged, certManager or secret.
   mode: selfManaged

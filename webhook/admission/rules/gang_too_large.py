@@ -19,7 +19,7 @@ def check(job: Job) -> Findings:
             made = f"only {rollout.at_once} of the new gang's {gang.size} pods at once"
             problem = f"an update would stall, since it makes {made}"
             yield Finding(("spec", "strategy"), problem, "use the strategy Recreate", doubtful=True)
-        elif 0 < pods < gang.size:
+        elif 0 < pods < gang.size and not gang.is_one_run and not pod_sets[0].is_admitted:
             path = first.locate(("metadata", "annotations", keys.GANG_SIZE))
             problem = (
                 f"the gang's size is {gang.size}, but this workload runs {counted(pods, 'pod')} of it at once"

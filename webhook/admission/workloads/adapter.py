@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 from msgspec import Struct
 
@@ -32,7 +33,8 @@ class Adapter(Struct, frozen=True):
     # Whether it will make a gang again whose pods have all gone, given the gang's number in it.
     replaces_gang: Callable[[Field, int], bool] | None = None
     makes_pods_together: bool = False  # Unless a pod set says that it comes later.
-    is_queued_by_pod: bool = False  # Kueue queues and charges each stored pod alone.
+    # How Kueue takes it: by its templates, as so many lone pods, or not at all.
+    queued: Literal["by template", "by pod", "never"] = "by template"
     is_one_volcano_group: bool = False  # Its controller hands all its pods to Volcano as one group.
     states_size: bool = True  # Whether the manifest says how many pods it has.
 

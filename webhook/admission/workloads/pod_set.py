@@ -8,7 +8,7 @@ from msgspec import Struct
 from webhook.admission.workloads.field import Field
 from webhook.model.findings import Path
 from webhook.model.text import printable
-from webhook.wire.keys import GANG, GANG_SIZE
+from webhook.wire.keys import GANG, GANG_SIZE, KUEUE_POD_SET, WORKLOAD_GANG
 from webhook.wire.membership import POD_GROUP, may_be_member
 from webhook.wire.objects import Pod, PodSpec
 from webhook.wire.requests import UnreadableField
@@ -67,7 +67,14 @@ class PodSet(Struct, kw_only=True):
     @property
     def names_gang(self) -> bool:
         """Whether its pods' gang has a name, under which other pods can join it."""
-        return GANG in self.annotations or POD_GROUP in self._merged("labels") or self._has_native_group
+        annotations = self.annotations
+        has_pod_group = POD_GROUP in self._merged("labels") or self._has_native_group
+        return GANG in annotations or WORKLOAD_GANG in annotations or has_pod_group
+
+    @property
+    def is_admitted(self) -> bool:
+        """Whether Kueue has admitted its workload, and has written into its template."""
+        return KUEUE_POD_SET in self._merged("labels")
 
     @property
     def states_gang(self) -> bool:

@@ -10,9 +10,11 @@ from webhook.admission.workloads.adapter import Adapter, Rollout
 from webhook.admission.workloads.field import MOST_CONTAINERS, Field, too_many_containers
 from webhook.admission.workloads.kinds import ADAPTERS, volcano
 from webhook.admission.workloads.pod_set import PodSet
+from webhook.admission.workloads.queued import gangs_of
 from webhook.admission.workloads.shapes import search
 from webhook.model.findings import Path
 from webhook.model.policy import Settings
+from webhook.wire import keys
 from webhook.wire.requests import looks_like_npu
 
 _MOST_LOOKALIKES = 5 * MOST_CONTAINERS
@@ -36,6 +38,22 @@ class Workload:
         self.pod_sets = pod_sets
         self.sized = sized  # Whether its counts are its jobs' whole sizes.
         self.settings = settings
+
+    @property
+    def queue(self) -> str:
+        """The LocalQueue that it is in, if Kueue manages it."""
+        return self.manifest["metadata"]["labels"][keys.KUEUE_QUEUE].text * (self.adapter.queued != "never")
+
+    def join_queue(self) -> None:
+        """Gives its pods the queue's name, and the gangs that the admission check will put them in."""
+        named = {each.role or str(number): each for number, each in enumerate(self.pod_sets)}
+        loose = [(name, each.count, each) for name, each in named.items() if not each.states_gang]
+        is_checked = self.settings.kueue and self.adapter.queued == "by template"
+        for name, gang in gangs_of(self.adapter, loose).items() if is_checked else ():
+            named[name].add_metadata({"annotations": {keys.WORKLOAD_GANG: gang}})
+            named[name].job = ()
+        for each in self.pod_sets:
+            each.add_metadata({"labels": {keys.KUEUE_QUEUE: self.queue}})
 
     def rollout(self, before: "Workload | None" = None) -> Rollout | None:
         """How it would replace the pods that it had `before`."""
@@ -96,7 +114,10 @@ def read_workload(manifest: dict[str, Any], settings: Settings) -> Workload:
         pod_set.job = pod_set.path
     # A ReplicaSet in a rollout, or a LeaderWorkerSet's StatefulSet, is only a part of its job.
     is_part = any(owner["controller"].value for owner in root["metadata"]["ownerReferences"].objects())
-    return Workload(root, known + others, bool(known) and adapter.states_size and not is_part, settings)
+    workload = Workload(root, known + others, bool(known) and adapter.states_size and not is_part, settings)
+    if workload.queue:
+        workload.join_queue()
+    return workload
 
 
 def _bounded(pod_sets: Iterable[PodSet]) -> list[PodSet]:

@@ -103,6 +103,10 @@ class Owners:
             template = read_pending_pod(batch.pod, settings) or _NO_NEEDS
         claims = (*template.claims, *(Claim(f"{key}-{name}", True, kind) for key, kind in classes.items()))
         template = replace(template, name=name, claims=claims, gang=replace(known.gang, within=delay.within))
+        if known.workload:
+            is_alike = pod_set.size >= gang.size  # Else Kueue has a pod set for each role.
+            ref = known.workload if is_alike else replace(known.workload, pod_set=pod_set.role)
+            template = replace(template, workload=ref)
         return replace(template, namespace=gang.namespace, priority=known.priority, created=known.created)
 
 

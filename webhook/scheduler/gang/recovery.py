@@ -12,10 +12,11 @@ from webhook.kube.events import Events, PodIdentity
 from webhook.kube.informers import Informers
 from webhook.kube.isolation import isolated
 from webhook.kube.pods import touch_pod
+from webhook.kube.workloads import WorkloadWriter
 from webhook.model.gang import Gang
 from webhook.model.group import Group
 from webhook.model.reservation import Purpose
-from webhook.scheduler.eviction import Eviction, evict
+from webhook.scheduler.eviction import Eviction, evict, requeue
 from webhook.scheduler.gang.owners import Owners
 from webhook.scheduler.gang.planner import GangPlanner
 from webhook.scheduler.leader import Leader
@@ -83,10 +84,22 @@ class Recovery:
             result = Eviction()
             try:
                 if settings.evict_partial_gangs and gang.waiting:
-                    result = await evict(self._informers.api, gang.bound, partial(self._is_stuck, gang))
+                    result = await self._evict(gang)
                     state.is_half_evicted |= bool(result.evicted and (result.protected or result.error))
             finally:
                 self._report(gang, state, result)
+
+    async def _evict(self, gang: Gang) -> Eviction:
+        """Evicts the gang's bound members, through Kueue if it has admitted them under npugate's check."""
+        is_stuck = partial(self._is_stuck, gang)
+        workloads = {
+            each.key: each for each in map(self._cache.workloads.of, gang.bound) if each and each.check
+        }
+        if not workloads:
+            return await evict(self._informers.api, gang.bound, is_stuck)
+        why = f"its gang has only {len(gang.bound)} of {gang.size} members bound, and no room for the rest"
+        went = await requeue(WorkloadWriter(self._informers), list(workloads.values()), why, is_stuck)
+        return Eviction(gang.bound if len(went) == len(workloads) else [])
 
     def _reserve_for_absent(self, gang: Gang, until: float) -> None:
         if gang.waiting or self._cache.missing.of(gang.key):

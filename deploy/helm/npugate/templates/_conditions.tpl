@@ -30,7 +30,7 @@ a failed webhook, so every field is optional and no regular expression eats into
 {{- end }}
 
 {{- define "npugate.cel.namesGang" -}}
-["npugate.io/gang-size", "npugate.io/gang"].exists(key, key in object.metadata.?annotations.orValue({}))
+["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({}))
 {{- end }}
 
 {{- define "npugate.cel.labelledMember" -}}

@@ -147,4 +147,10 @@ readinessProbe:
 {{- end }}
 --preemption
 {{- end }}
+{{- if .Values.kueue.enabled }}
+{{- if not .Values.scheduler.enabled }}
+{{- fail "kueue.enabled needs scheduler.enabled: only npugate's own scheduler can keep the room that the check finds" }}
+{{- end }}
+--kueue
+{{- end }}
 {{- end }}

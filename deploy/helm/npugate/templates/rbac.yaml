@@ -17,6 +17,12 @@ subjects:
   - {kind: ServiceAccount, name: npugate-{{ index . 1 }}, namespace: {{ $root.Release.Namespace | quote }}}
 {{- end }}
 
+{{- define "npugate.readsKueue" -}}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads, localqueues, clusterqueues, cohorts, resourceflavors, admissionchecks]
+  verbs: [list, watch]
+{{- end }}
+
 {{- $selfManaged := eq .Values.certificates.mode "selfManaged" -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -33,6 +39,9 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+  {{- if .Values.kueue.enabled }}
+  {{- include "npugate.readsKueue" . | nindent 2 }}
+  {{- end }}
   {{- if .Values.admission.workloadGroups }}
   # kubectl scale sends only a count, so the workload is read for its pods.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
@@ -89,6 +98,12 @@ rules:
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+  {{- if .Values.kueue.enabled }}
+  {{- include "npugate.readsKueue" . | nindent 2 }}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads, workloads/status], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status], resourceNames: [npugate], verbs: [patch]}
+  - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get]}
+  {{- end }}
   {{- if or .Values.scheduler.preemption .Values.scheduler.evictPartialGangs }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -105,6 +105,27 @@ webhooks:
       - name: undoes-a-mutation
         expression: |-
           {{- include "npugate.cel.undoesMutation" . | nindent 10 }}
+  - name: queued.mutate.npugate.io
+    {{- include "npugate.webhook" (list . $ca "/mutate") | nindent 4 }}
+    rules:
+      - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    objectSelector:
+      matchExpressions:
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+        - {key: kueue.x-k8s.io/queue-name, operator: Exists}
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    # Kueue's own webhook may add the label, and may run after this one.
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: charged-by-its-template
+        expression: |-
+          !(request.resource.group in ["", "kueue.x-k8s.io"]) &&
+          (request.resource.group != "apps" || request.resource.resource == "statefulsets")
+      - name: new-or-changed-spec
+        expression: request.operation == "CREATE" || object.?spec != oldObject.?spec
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -167,7 +188,8 @@ webhooks:
       - name: quota-apps-batch-or-custom
         expression: |-
           request.resource.resource == "resourcequotas" || request.resource.group in ["apps", "batch"] ||
-          (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io"))
+          (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io") &&
+            request.resource.group != "kueue.x-k8s.io")
       {{- end }}
       - name: new-or-changed-spec
         expression: |-

@@ -43,11 +43,11 @@ def _deployment_rollout(deployment: Field) -> Rollout:
 
 
 ADAPTERS = {
-    ("", "Pod"): Adapter(_pod, makes_pods_together=True, is_queued_by_pod=True),
-    ("", "ReplicationController"): Adapter(_replicated, is_queued_by_pod=True),
-    ("apps", "ReplicaSet"): Adapter(_replicated, is_queued_by_pod=True),
-    ("apps", "Deployment"): Adapter(_replicated, _deployment_rollout, is_queued_by_pod=True),
-    ("apps", "DaemonSet"): Adapter(_replicated, _replace_in_place, is_queued_by_pod=True, states_size=False),
+    ("", "Pod"): Adapter(_pod, makes_pods_together=True, queued="by pod"),
+    ("", "ReplicationController"): Adapter(_replicated, queued="never"),
+    ("apps", "ReplicaSet"): Adapter(_replicated, queued="never"),
+    ("apps", "Deployment"): Adapter(_replicated, _deployment_rollout, queued="by pod"),
+    ("apps", "DaemonSet"): Adapter(_replicated, _replace_in_place, queued="never", states_size=False),
     ("apps", "StatefulSet"): Adapter(
         _stateful_set, _replace_in_place, ("apis/apps/v1", "statefulsets"), makes_pods_together=True
     ),

@@ -21,5 +21,5 @@ def _cron_job(cron_job: Field) -> PodSets:
 
 ADAPTERS = {
     ("batch", "Job"): Adapter(job_pods, makes_pods_together=True),
-    ("batch", "CronJob"): Adapter(_cron_job, makes_pods_together=True),
+    ("batch", "CronJob"): Adapter(_cron_job, queued="never"),
 }

@@ -1,0 +1,150 @@
+"""Decides what becomes of a workload that has got quota, and reserves its room."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from webhook.filter.placing import Candidate, place_group
+from webhook.filter.simulation import Simulation
+from webhook.kube.informers import Informers
+from webhook.model.allocation import Allocation
+from webhook.model.errors import InputError
+from webhook.model.group import Group
+from webhook.model.reservation import Purpose
+from webhook.model.text import counted
+from webhook.planning.queued import PodsAlike, group_of, lacks_metadata, read_pod_sets
+from webhook.planning.reclaim import plan_reclaim
+from webhook.report.shortage import shortage_of_gang
+from webhook.scheduler.reservations import Reservations
+from webhook.wire.kueue import Workload, time_of
+from webhook.wire.reservations import reserved_until
+
+# For Kueue's gated pods to be seen, and for the reviews of long waiters to take a workload up.
+_SETTLE_SECONDS = 3
+_OVERDUE_SECONDS = 60  # A pod that is still there this long after its grace period is no room to count on.
+_MOST_SETS = 3
+
+
+class Verdict(Struct):
+    state: Literal["Ready", "Pending", "Retry", "Rejected"]
+    message: str
+    pod_sets: list[PodsAlike] = []
+    victims: list[Workload] = []
+    waiter: Group | None = None  # Set if it asks for a long waiter's reservation.
+    again_at: float = 0  # When to judge it again, even if nothing has changed.
+
+
+def waiting_since(workload: Workload) -> float:
+    """When the workload first had quota and no room. Its time in the queue before that does not count."""
+    check = workload.check
+    return time_of(check if check.get("retryCount") else workload.status.condition("QuotaReserved"))
+
+
+class Judge:
+    def __init__(self, informers: Informers, reservations: Reservations) -> None:
+        self._informers, self._cache = informers, informers.cache
+        self._reservations = reservations
+        self.sets: dict[str, int] = {}  # By UID, how many sets of workloads were requeued for one.
+
+    def judge(self, workload: Workload, first_seen: float) -> Verdict:
+        """The verdict on a workload that has held its quota, for all this process knows, since then."""
+        if workload.admitted_at:
+            return Verdict("Ready", "it was admitted before this check was added")
+        try:
+            pod_sets = read_pod_sets(workload, self._cache)
+        except InputError as error:
+            return Verdict("Rejected", str(error))
+        if not pod_sets:
+            return Verdict("Ready", "it has no pod with a device that npugate places")
+        settled_at = first_seen + _SETTLE_SECONDS
+        if lacks_metadata(workload, pod_sets) and self._informers.now() < settled_at:
+            return Verdict("Pending", str(workload.check.get("message", "")), again_at=settled_at)
+        verdict = self._place(workload, pod_sets, settled_at)
+        verdict.pod_sets = pod_sets
+        return verdict
+
+    def has_room(self, simulation: Simulation, workload: Workload, pod_sets: list[PodsAlike]) -> bool:
+        """Whether the workload fits now. If so, it is left in the simulation."""
+        group, start = group_of(workload, pod_sets, waiting_since(workload), self._cache), simulation.mark()
+        if not self._lack_of_quota(pod_sets) and place_group(simulation.as_seen_by(group), group):
+            return True
+        simulation.roll_back(start)
+        return False
+
+    def _place(self, workload: Workload, pod_sets: list[PodsAlike], settled_at: float) -> Verdict:
+        cache, now = self._cache, self._informers.now()
+        if why := self._lack_of_quota(pod_sets):
+            return Verdict("Retry", why)
+        group = group_of(workload, pod_sets, waiting_since(workload), cache)
+        own = list(cache.workloads.idle_rooms(workload.key))
+        simulation = self._informers.simulation().as_seen_by(group)
+        if candidates := place_group(simulation, group):
+            self._reserve(workload, candidates, now + cache.settings.gang_timeout)
+            return Verdict("Ready", f"room is reserved for its {counted(len(candidates), 'pod')}")
+        batch = next(each.batch for each in pod_sets if each.pod.demand.chips)
+        shortage = shortage_of_gang(simulation, group, batch, None)
+        if shortage.outlook == "never fits":
+            return Verdict("Rejected", str(shortage))
+        has_begun = any(each.purpose == Purpose.QUEUED for each in own)
+        if verdict := self._make_room(workload, simulation, group, own[0].until if has_begun else None):
+            return verdict
+        if has_begun:
+            self._reservations.for_workload(workload.key, [], 0)
+        elif own:
+            reserved = f"room that frees up is reserved for it until {reserved_until(own)}"
+            return Verdict("Pending", f"{shortage}; {reserved}", waiter=group, again_at=own[0].until)
+        if now < settled_at and self._is_due(workload):
+            return Verdict("Pending", str(shortage), waiter=group, again_at=settled_at)
+        return Verdict("Retry", str(shortage))
+
+    def _make_room(
+        self, workload: Workload, simulation: Simulation, group: Group, until: float | None
+    ) -> Verdict | None:
+        """Reserves the room of pods that are ending, or of borrowers that must. It waits at most `until`."""
+        settings, now = self._cache.settings, self._informers.now()
+        leaving = [pod for pod in self._cache.bound.values() if self._is_leaving(pod, until is not None)]
+        for pod in leaving:
+            simulation.remove(pod)
+        victims, candidates = list[Workload](), place_group(simulation, group) if leaving else []
+        if not candidates and settings.preemption and self.sets.get(workload.uid, 0) < _MOST_SETS:
+            victims, candidates = plan_reclaim(simulation, group, workload)
+        if not candidates:
+            return None
+        if victims or until is None:
+            nodes = {each.allocation.node for each in candidates}
+            grace = max(
+                (pod.grace for node in nodes for pod in self._cache.allocations(node).values()), default=0
+            )
+            until = now + min(grace + _OVERDUE_SECONDS, settings.reserve_for)
+        self._reserve(workload, candidates, until)
+        return Verdict(
+            "Pending", "its room is reserved, and the pods there are ending", victims=victims, again_at=until
+        )
+
+    def _is_leaving(self, pod: Allocation, has_begun: bool) -> bool:
+        """Whether a pod is about to free its room. A gang's member may be replaced, and its room kept."""
+        workload, now = (
+            self._cache.workloads.of(pod) if pod.workload and pod.workload.name else None,
+            self._informers.now(),
+        )
+        if pod.ends_by is None:
+            evicted_at = workload.evicted_at if workload else None
+            return evicted_at is not None and now < evicted_at + _OVERDUE_SECONDS
+        is_stopped = pod.workload is not None and not (workload and workload.admitted_at)
+        return now < pod.ends_by + _OVERDUE_SECONDS and (has_begun or is_stopped or pod.gang is None)
+
+    def _is_due(self, workload: Workload) -> bool:
+        """Whether it has waited long, or Kueue has evicted others for it and would do so at each return."""
+        after = self._cache.settings.reserve_after
+        if not after or waiting_since(workload) + after <= self._informers.now():
+            return bool(after)
+        others = (each.status.condition("Preempted") for each in self._cache.workloads.items.values())
+        return any(workload.uid in str(each.get("message")) for each in others)
+
+    def _lack_of_quota(self, pod_sets: list[PodsAlike]) -> str | None:
+        unmade = [each.pod for each in pod_sets if not each.exists for _ in range(each.batch.count)]
+        quota = self._cache.quotas.lack(unmade)
+        return f"must wait: the namespace's quota on {quota.key} has no room for its pods" if quota else None
+
+    def _reserve(self, workload: Workload, candidates: list[Candidate], until: float) -> None:
+        self._reservations.for_workload(workload.key, [each.allocation for each in candidates], until)
