@@ -71,19 +71,23 @@ def workload(site, kind, spec, container=WHOLE, api_version="apps/v1", name="w",
     }
 
 
-def volumes_on(site, *names):
-    """A bound claim that only these nodes can reach, as a pod's volumes."""
-    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": names}]}
-    common = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    local = {
-        "capacity": {"storage": "1Gi"},
+def local_volume(name, nodes, size, mode, storage_class=""):
+    """A PersistentVolume that only these nodes can reach."""
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]}
+    spec = {
+        "accessModes": [mode],
+        "storageClassName": storage_class,
+        "capacity": {"storage": size},
         "local": {"path": "/data"},
         "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
     }
-    metadata = {"name": site.name}
-    site.api.create(
-        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": common | local}
-    )
+    return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
+
+
+def volumes_on(site, *names, mode="ReadWriteMany"):
+    """A bound claim that only these nodes can reach, as a pod's volumes."""
+    site.api.create(local_volume(site.name, names, "1Gi", mode))
+    common = {"accessModes": [mode], "storageClassName": ""}
     metadata = {
         "name": "data",
         "namespace": site.name,

@@ -1,5 +1,7 @@
 """Pods are evicted for a gang, or with one, only when that achieves its aim. The controllers are real."""
 
+import json
+
 import pytest
 
 from tests.cluster.gangs import (
@@ -8,7 +10,9 @@ from tests.cluster.gangs import (
     bound,
     counted_quota,
     end,
+    local_volume,
     nodes,
+    npugate,
     placed,
     pod_named,
     pods_of,
@@ -44,9 +48,9 @@ def full(control_plane, site, extender):
         yield names, other
 
 
-def ordered(site, **pod):
+def ordered(site, spec=None, **pod):
     pod |= {"priorityClassName": "p9"}
-    site.api.create(workload(site, "StatefulSet", {"replicas": 3}, pod=pod, **OF_THREE))
+    site.api.create(workload(site, "StatefulSet", {"replicas": 3} | (spec or {}), pod=pod, **OF_THREE))
     return pod_named(site, "w-0")
 
 
@@ -66,6 +70,75 @@ def test_nothing_is_evicted_for_an_ordered_gang_that_can_never_be_whole(site, fu
     first = ordered(site, volumes=volumes_on(site, *names[:2]) if lack == "volume" else [])
     site.unschedulable(first, why)
     assert after_preemption(other) == before
+
+
+def claim_templates(storage_class, size="50Gi"):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+    return {
+        "volumeClaimTemplates": [
+            {"metadata": {"name": "data"}, "spec": spec | {"storageClassName": storage_class}}
+        ]
+    }
+
+
+def local_class(site, names, *sizes):
+    """A StorageClass with a free volume of each size, which all these nodes reach."""
+    metadata, kind = {"name": site.name}, {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass"}
+    static = {"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}
+    site.api.create(kind | static | {"metadata": metadata})
+    for number, size in enumerate(sizes):
+        volume = local_volume(f"{site.name}-{number}", names, size, "ReadWriteOnce", site.name)
+        site.api.patch(f"{site.api.path(site.api.create(volume))}/status", {"status": {"phase": "Available"}})
+    return claim_templates(site.name)
+
+
+@pytest.mark.parametrize(
+    ("lack", "why"),
+    [
+        ("claims", "quota on persistentvolumeclaims"),
+        ("small volumes", "too few free volumes"),
+        ("one mount", "only one pod may mount"),
+        ("defaults", "quota on requests.cpu"),
+    ],
+)
+def test_nothing_is_evicted_if_a_later_member_could_not_be_made_or_mounted(site, full, lack, why):
+    names, other = full
+    before, spec, volumes = bound(other), {}, []
+    if lack == "claims":
+        counted_quota(site, {"persistentvolumeclaims": "1"})
+        spec = local_class(site, names, *["50Gi"] * 3)
+    elif lack == "small volumes":
+        spec = local_class(site, names, "100Gi", "1Gi", "1Gi")
+    elif lack == "one mount":
+        volumes = volumes_on(site, *names, mode="ReadWriteOncePod")
+    else:
+        counted_quota(site, {"requests.cpu": "8"})
+        limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "4"}}]}
+        metadata = {"name": "defaults", "namespace": site.name}
+        site.api.create({"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata, "spec": limits})
+    site.unschedulable(ordered(site, spec, volumes=volumes), why)
+    assert after_preemption(other) == before
+
+
+def test_a_misspelt_storage_class_is_named_before_the_gang_is_applied(
+    control_plane, site, extender, tmp_path
+):
+    nodes(site, extender, None, None, None)
+    manifest = workload(site, "StatefulSet", {"replicas": 3} | claim_templates("fsat"), **OF_THREE)
+    (path := tmp_path / "gang.json").write_text(json.dumps(manifest))
+    [told] = npugate(control_plane, site, "explain", "-f", path)["items"]
+    assert 'its StorageClass "fsat" does not exist' in told["summary"]
+
+
+def test_a_partial_gang_stays_if_its_eviction_would_fail_its_job(site, extender):
+    nodes(site, extender, None, None, None)
+    spec = {"completions": 3, "parallelism": 3, "completionMode": "Indexed", "backoffLimit": 2}
+    site.api.create(workload(site, "Job", spec, WHOLE, "batch/v1", **OF_THREE))
+    pods = pods_of(site, 3)
+    site.api.delete(f"/api/v1/nodes/{placed(site, pods)[2]}")
+    end(site, pods[2])
+    wait_for(lambda: any("too few retries" in each for each in said(site, "GangPartial")), "the event")
+    assert len(bound(site)) == 2
 
 
 def test_a_partial_gang_is_evicted_whole_or_not_at_all(site, extender):

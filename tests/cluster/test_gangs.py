@@ -277,10 +277,15 @@ def test_a_leader_that_must_be_ready_first_has_room_kept_for_its_workers(
 ):
     names = nodes(site, extender, None, None)
     leader_first(site)
-    site.served(lws_pod(site, 0, {}))
+    leader = site.served(lws_pod(site, 0, {}))
     assert {seat["node"] for seat in kept(site, extender_process, "seat")} == set(names)
     # A leader may take far longer to be ready than a lost member takes to be replaced.
-    assert read_time(kept(site, extender_process, "seat")[0]["until"]) > time.time() + 600
+    site.api.patch(
+        f"{site.api.path(leader)}/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+    )
+    wait_for(
+        lambda: read_time(kept(site, extender_process, "seat")[0]["until"]) > time.time() + 600, "more time"
+    )
     placed(site, [lws_pod(site, 1)])
     placed(site, [lws_pod(site, 2)])
     assert kept(site, extender_process, "seat") == []

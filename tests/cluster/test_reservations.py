@@ -65,6 +65,15 @@ def test_room_for_later_members_ends_if_the_first_never_starts(control_plane, si
     assert "g-0 has not started" in wait_for(lambda: audit(control_plane, site), "a finding")["partial-gang"]
 
 
+def test_room_for_later_members_ends_if_the_next_is_never_made(control_plane, site, extender, kubelet):
+    nodes(site, extender, None, None)
+    first = site.served(ordered(site, "g", 2, **{STAY: "Pending"}))
+    site.pod({}, name="g-1", schedulerName="nobody")  # It takes the next member's name.
+    kubelet.start(first)
+    site.served(site.pod(WHOLE))
+    assert "makes no next pod" in wait_for(lambda: audit(control_plane, site), "a finding")["partial-gang"]
+
+
 def test_a_namespace_reserves_at_most_half_of_a_chip_for_several_gangs(site, extender):
     nodes(site, extender, *[None] * 6)
     site.served(ordered(site, "first", 3, **{STAY: "Pending"}))
@@ -100,7 +109,7 @@ def test_gangs_take_turns_under_a_limit_on_the_count(site, extender):
     if "a-0" not in bound(site):
         first, second = second, first
     placed(site, first)
-    site.unschedulable(second[3], "quota")
+    site.unschedulable(second[3], "needs 64 in all, and the namespace's quota is short")
     end(site, *first)
     placed(site, second)
 

@@ -263,6 +263,19 @@ def test_a_budget_on_a_pod_with_no_device_blocks_a_drain(cluster, plan):
     cluster.bind(cluster.pod({"cpu": 1}, name="db", labels={"app": "db"}), "a", {})
     assert [each["pod"] for each in plan("drain", "a")["obstacles"]] == ["default/db"]
     assert plan("drain", "b")["feasible"]
+    assert "no device" in plan("drain", "a")["not_judged"][0]
+
+
+def test_a_pod_is_not_moved_if_a_quota_would_refuse_its_replacement(cluster, plan):
+    for name in "ab":
+        owned(cluster, f"on-{name}", {C910: 2}, name)
+    waits(cluster)
+    cluster.quota({"pods": 1})["status"] = {"used": {"pods": 3}}
+    for answer in plan("drain", "a"), plan("room", "big"):
+        assert (answer["feasible"], "past its quota on pods" in answer["obstacles"][0]["why"]) == (
+            False,
+            True,
+        )
 
 
 def test_one_member_in_a_file_stands_for_its_gang(cluster, npugate, plan, tmp_path):

@@ -266,7 +266,10 @@ def _status(pod, stage):
     return {
         "phase": stage if started else "Pending",
         "startTime": pod["status"].get("startTime", now),
-        "conditions": [{"type": kind, "status": str(holds)} for kind, holds in conditions.items()],
+        "conditions": [
+            {"type": kind, "status": str(holds), "lastTransitionTime": now}
+            for kind, holds in conditions.items()
+        ],
         "initContainerStatuses": init,
         "containerStatuses": [report(container, app_state) for container in pod["spec"]["containers"]],
     }

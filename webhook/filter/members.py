@@ -35,7 +35,8 @@ def group_for(
     missing = gang.missing - (len(gang.waiting) - len(waiting))
     absent = absent_members(gang, template, missing - len(waiting)) if template else []
     lacking = missing - len(waiting)
-    no_quota = cache.quotas.lack(absent or waiting[-1:] * lacking)
+    unmade = [replace(each, usage=each.usage + cache.volumes.usage(each)) for each in absent]
+    no_quota = cache.quotas.lack(unmade or waiting[-1:] * lacking)
     if len(absent) < lacking or no_quota:
         count = f"gang {gang.name} has {gang.size - lacking} of its {gang.size} members"
         return printable(
@@ -46,6 +47,8 @@ def group_for(
     together = (waiting + absent)[:missing] if missing > 0 else []
     if together and pod and pod.uid not in {each.uid for each in together}:
         return printable(f"the first {gang.size} members of gang {gang.name} go before it")
+    if len(together) > 1 and (why := cache.volumes.lack(together)):
+        return printable(f"gang {gang.name} cannot start: {why}")
     blocks, anchors = _blocks(gang, together or waiting, cache, under_way)
     if pod and not together:  # Members past the size go one by one, or a block at a time.
         together = [
@@ -66,9 +69,9 @@ def group_for(
 def whole_gang(gang: Gang, waiting: list[PendingPod], cache: ClusterCache) -> Group:
     """The group of these pods, as if they were all that the gang lacked and any node were offered."""
     gang = replace(gang, waiting=waiting, size=len(gang.bound) + len(waiting), excused=0)
-    group = group_for(gang, None, cache, cache.nodes_for)
-    assert isinstance(group, Group)
-    return group
+    blocks, anchors = _blocks(gang, waiting, cache, NOTHING)
+    members = [Member(pod, cache.nodes_for(pod), block=blocks.get(pod.uid)) for pod in waiting]
+    return Group(members, gang.key, anchors, bool(gang.bound))
 
 
 def absent_members(gang: Gang, template: PendingPod, count: int) -> list[PendingPod]:
@@ -91,7 +94,7 @@ def absent_members(gang: Gang, template: PendingPod, count: int) -> list[Pending
 def _claim_of(rank: int | None, claim: Claim, pod_name: str) -> Claim:
     """Another member's claim in place of this pod's, where each has its own, named after it."""
     if claim.name.endswith(f"-{pod_name}"):
-        return Claim(f"{claim.name.rpartition('-')[0]}-{rank}", True, claim.storage_class)
+        return replace(claim, name=f"{claim.name.rpartition('-')[0]}-{rank}", may_come=True)
     return replace(claim, name="") if claim.name.startswith(f"{pod_name}-") and claim.may_come else claim
 
 

@@ -35,6 +35,13 @@ class QuotaLeft:
     def refuses_anywhere(self, demand: Demand) -> Refusal | None:
         return self._refusal(_least_charges(demand)) if self.limits else None
 
+    def refuses_together(self, pods: Iterable[PendingPod]) -> Refusal | None:
+        """Why the quotas have no room for all these pods at once, if they have none."""
+        charges: Counter[str] = Counter()
+        for pod in pods if self.limits else ():
+            charges.update(_least_charges(pod.demand))
+        return self._refusal(charges)
+
     def refuses_for_ever(self, demand: Demand) -> Refusal | None:
         return self._exceeded(_least_charges(demand), {})
 

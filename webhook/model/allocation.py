@@ -58,6 +58,7 @@ class Allocation(Struct, frozen=True, gc=False):
     foreign: bool = False  # Another scheduler made it.
     bound_at: float = 0.0  # Known only for a gang's member that npugate bound.
     has_started: bool = False  # Known only for a gang's member.
+    ready_at: float = 0.0  # Known only for a member that its workload waits for, and 0 unless it is ready.
 
     @property
     def label(self) -> str:

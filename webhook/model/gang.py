@@ -51,7 +51,8 @@ class Gang(Struct, kw_only=True):
 
     def patience(self, settings: Settings) -> float:
         """How long the gang may be partial, which is longer while a member that runs is getting ready."""
-        return max(settings.gang_timeout, settings.reserve_for if self.awaited and not self.unstarted else 0)
+        is_warming_up = self.awaited and self.awaited.has_started and not self.awaited.ready_at
+        return max(settings.gang_timeout, settings.reserve_for if is_warming_up else 0)
 
     def partial_since(self) -> float | None:
         """When the gang last got further, or None unless some of it is bound and the rest is not."""
@@ -60,4 +61,5 @@ class Gang(Struct, kw_only=True):
         return max(
             [max(pod.bound_at, pod.allocated_at) for pod in self.bound]
             + [pod.created for pod in self.waiting]
+            + [self.awaited.ready_at if self.awaited else 0]
         )

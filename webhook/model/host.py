@@ -86,6 +86,7 @@ class Claim(_Value, frozen=True):
     name: str
     may_come: bool = False  # Something may yet make it, such as a StatefulSet.
     storage_class: str = ""  # That it will then have, if known.
+    size: int = 0  # Likewise, in thousandths of a byte.
 
 
 class HostNeeds(_Value, frozen=True, cache_hash=True):

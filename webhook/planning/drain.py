@@ -11,6 +11,7 @@ from webhook.filter.placing import place_group
 from webhook.filter.simulation import Simulation
 from webhook.model.allocation import Allocation
 from webhook.model.group import Group
+from webhook.model.host import ONE
 from webhook.model.text import counted
 from webhook.planning.movable import NO_RETRY, OF_DAEMON_SET, PROTECTED, Movers
 from webhook.planning.moves import Layout, Move
@@ -52,6 +53,9 @@ def plan_drain(snapshot: Snapshot, simulation: Simulation, nodes: Sequence[str])
         summary += f" in the worst order. Each has room if they go one at a time, in this order: {names}"
     elif cut_short := cut_short and len(places) == len(replaced):
         summary += f", in each of the {len(orders)} orders of eviction that were tried"
+    doubts = [word for pod in replaced for word in movers.unjudged(pod)]
+    if any(cache.requested.of(node).get("pods", 0) > ONE * len(cache.allocations(node)) for node in nodes):
+        doubts.append("where the pods with no device would go, and their Jobs' retries")
     plan = Plan(
         feasible=not obstacles,
         summary=summary if pods else "no device pod is there",
@@ -60,7 +64,7 @@ def plan_drain(snapshot: Snapshot, simulation: Simulation, nodes: Sequence[str])
         obstacles=obstacles,
         broken_gangs=sorted({f"{pod.namespace}/{pod.gang.name}" for pod in pods if pod.gang}),
         cut_short=cut_short,
-        not_judged=not_judged(snapshot, cache, [word for pod in replaced for word in movers.unjudged(pod)]),
+        not_judged=not_judged(snapshot, cache, doubts),
     )
     return plan, layout
 

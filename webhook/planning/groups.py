@@ -68,7 +68,11 @@ def group_of(pod: PendingPod, cache: ClusterCache) -> Group | str:
 
 
 def _copy(pod: PendingPod, cache: ClusterCache, serial: Iterator[int]) -> PendingPod:
-    return pod if pod.uid in cache.waiting else replace(pod, uid=f"new {next(serial)}")
+    if pod.uid in cache.waiting:
+        return pod
+    # A claim that is made from a template is named after its pod, and so is no other pod's.
+    claims = tuple(replace(claim, name="") if claim.size else claim for claim in pod.claims)
+    return replace(pod, uid=f"new {next(serial)}", claims=claims)
 
 
 def _lone_pods(replicas: Replicas, cache: ClusterCache, serial: Iterator[int]) -> Iterator[Decision]:

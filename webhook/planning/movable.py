@@ -15,6 +15,7 @@ from webhook.wire import keys
 from webhook.wire.demands import read_pending_pod
 from webhook.wire.jobs import INDEX_FAILURES
 from webhook.wire.objects import Pod
+from webhook.wire.quotas import read_usage
 from webhook.wire.requests import containers_of, device_requests
 
 NO_CONTROLLER = "it has no controller to make it again"
@@ -84,6 +85,10 @@ class Movers:
             return NO_CONTROLLER
         if kind == "DaemonSet":
             return OF_DAEMON_SET
+        usage = read_usage(self._pods[pod.uid])
+        for quota in self._cache.quotas.on_creation(pod.namespace):
+            if quota.used > quota.hard and quota.charge(usage, pod.scopes):
+                return f"its namespace is past its quota on {quota.key}, so nothing could replace it"
         with suppress(InputError):
             requests = device_requests(containers_of(self._pods[pod.uid]), self._cache.settings.catalogue)
             if pod.gang or any(request.count for request in requests):

@@ -66,6 +66,9 @@ def read_pod_sets(workload: Workload, cache: ClusterCache) -> list[PodsAlike]:
         states_gang = is_member(pod)
         if count and (batch := _admitted(pod, cache)) and (pending := read_pending_pod(pod, cache.settings)):
             batch.count = count
+            # A claim that is made from a template is named after its pod, and so is no other pod's.
+            claims = tuple(replace(claim, name="") if claim.may_come else claim for claim in pending.claims)
+            pending = replace(pending, claims=claims)
             is_cut, exists = count < pod_set.count, pod_set.name in gated
             found.append(PodsAlike(pod_set.name, batch, pending, states_gang, is_cut, exists))
     if not any(each.pod.demand.chips for each in found):

@@ -151,6 +151,8 @@ def _gang_faults(cache: ClusterCache, now: float) -> Iterator[Fault]:
         if now >= since + gang.patience(cache.settings):
             late = gang.unstarted
             fix = f"{late.name} has not started, so see its events" if late else "make room for the rest"
+            if gang.awaited and gang.awaited.ready_at:
+                fix = "its workload makes no next pod, so see that workload's events"
             yield fault("partial-gang", gang, f"{count}; {fix}, or delete its pods")
         elif now >= since + cache.settings.gang_timeout and (idle := cache.missing.of(gang.key)):
             devices = counted(sum(len(each.allocation.uses) for each in idle), "idle device")

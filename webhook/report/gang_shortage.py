@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from webhook.filter.options import Options
 from webhook.filter.placing import Placer, parts_of, place_group
+from webhook.filter.quota import QuotaLeft
 from webhook.filter.simulation import Simulation
 from webhook.filter.super_pods import most_copies
 from webhook.model.group import Group, Member
@@ -18,6 +19,10 @@ def gang_shortage(simulation: Simulation, group: Group) -> str:
     """Why a group that could not be placed has no room. It names no pod outside the gang."""
     if words := _about_reservations(simulation, group):
         return words
+    pods = [member.pod for member in group.members]
+    if over := QuotaLeft(simulation, pods[0]).refuses_together(pods):
+        words = describe(over, pods[0].demand, simulation.cache.settings.catalogue)
+        return f"needs {over.shortfalls[0].needed} in all, and {words}"
     if group.within:
         return printable(f"needs room for all its pods on nodes with one value of {group.within}")
     start, placer = simulation.mark(), Placer(simulation, group)

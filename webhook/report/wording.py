@@ -67,7 +67,7 @@ def taint_text(taint: Taint) -> str:
 
 
 def amount_text(resource: str, thousandths: int) -> str:
-    in_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    in_bytes = resource == "memory" or resource.endswith("storage") or resource.startswith("hugepages-")
     return f"{thousandths // ONE // MIB} MiB" if in_bytes else f"{thousandths / ONE:.12g}"
 
 

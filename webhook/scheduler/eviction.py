@@ -21,6 +21,7 @@ class Eviction(Struct):
     evicted: list[Allocation] = []
     protected: list[Allocation] = []  # Those that stay because of a disruption budget.
     error: ApiError | None = None  # What stopped it halfway, if not a budget.
+    spared_for: str = ""  # Why none was tried, where that would have done more harm.
 
 
 async def evict(

@@ -172,6 +172,8 @@ class ClaimSource(Fields):
 class ClaimSpec(Fields):
     storage_class_name: str | None = None
     volume_name: str | None = None
+    access_modes: list[str] | None = None
+    resources: Resources | None = None
 
 
 class VolumeClaim(Object):
@@ -238,6 +240,9 @@ class ContainerStatus(Fields):
 
 
 class PodCondition(Fields):
+    type: str | None = None
+    status: str | None = None
+    last_transition_time: str | None = None
     reason: str | None = None
 
 

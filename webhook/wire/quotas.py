@@ -17,7 +17,9 @@ from webhook.wire.requests import containers_of
 _BYTES_FROM = 2**30
 _STANDARD = ("cpu", "memory", "ephemeral-storage")
 _LIMITED = {f"limits.{name}" for name in _STANDARD}
-_SYNONYMS = {"count/pods": "pods"} | {name: f"requests.{name}" for name in _STANDARD}
+_COUNTED = ("pods", "persistentvolumeclaims")
+BY_STORAGE_CLASS = ".storageclass.storage.k8s.io/"
+_SYNONYMS = {f"count/{name}": name for name in _COUNTED} | {name: f"requests.{name}" for name in _STANDARD}
 
 
 def read_quota(quota: ResourceQuota, catalogue: Catalogue) -> list[Limit]:
@@ -59,7 +61,7 @@ def read_creation_quotas(quota: ResourceQuota) -> list[CreationQuota]:
     return [
         CreationQuota(key, thousandths(hard), thousandths(used.get(key, 0)), _scope(quota))
         for key, hard in ((spec and spec.hard) or NOTHING).items()
-        if key == "pods" or key in _SYNONYMS or key in _LIMITED or key.startswith("requests.")
+        if key in (*_COUNTED, *_SYNONYMS, *_LIMITED) or key.startswith("requests.") or BY_STORAGE_CLASS in key
     ]
 
 

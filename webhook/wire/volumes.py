@@ -1,7 +1,10 @@
 """PersistentVolumes, StorageClasses, and the claims that a pod mounts."""
 
+from typing import Any
+
 from webhook.model.host import Claim, NodeTerm, Requirement
-from webhook.wire.objects import Fields, NodeTerms, Object, Pod, VolumeClaim
+from webhook.wire.hosts import requested, thousandths
+from webhook.wire.objects import NOTHING, ClaimSpec, Fields, NodeTerms, Object, Pod, VolumeClaim
 
 
 class _VolumeAffinity(Fields):
@@ -11,6 +14,7 @@ class _VolumeAffinity(Fields):
 class _VolumeSpec(Fields):
     storage_class_name: str | None = None
     node_affinity: _VolumeAffinity | None = None
+    capacity: dict[str, Any] | None = None
 
 
 class _VolumeStatus(Fields):
@@ -26,6 +30,10 @@ class PersistentVolume(Object):
         """The terms of which a node must match one to reach the volume, or None if every node does."""
         required = self.spec and self.spec.node_affinity and self.spec.node_affinity.required
         return (required.node_selector_terms or ()) if required else None
+
+    @property
+    def size(self) -> int:
+        return thousandths(((self.spec and self.spec.capacity) or NOTHING).get("storage", 0))
 
     @property
     def is_available(self) -> bool:
@@ -70,8 +78,11 @@ class StorageClass(Object):
         return tuple(terms) or None
 
 
-def class_of(claim: VolumeClaim | None) -> str:
-    return (claim.spec.storage_class_name or "") if claim and claim.spec else ""
+def claim_like(template: VolumeClaim | None, name: str) -> Claim:
+    """A claim that will be made with this name, and with the template's class and size."""
+    spec = (template and template.spec) or ClaimSpec()
+    size = thousandths(requested(spec.resources).get("storage", 0))
+    return Claim(name, True, spec.storage_class_name or "", size)
 
 
 def read_claims(pod: Pod) -> tuple[Claim, ...]:
@@ -82,5 +93,5 @@ def read_claims(pod: Pod) -> tuple[Claim, ...]:
             claims.append(Claim(volume.persistent_volume_claim.claim_name or ""))
         elif volume.ephemeral:
             name = "" if pod.spec.node_name else f"{pod.name}-{volume.name}"
-            claims.append(Claim(name, True, class_of(volume.ephemeral.volume_claim_template)))
+            claims.append(claim_like(volume.ephemeral.volume_claim_template, name))
     return tuple(claims)

@@ -40,6 +40,7 @@ class PodSet(Struct, kw_only=True):
     copies: int = 1  # How many such jobs there are.
     bare: str = ""  # The key of the resources, where the rest of the pod is up to its operator.
     least: int = 0  # The fewest pods that Kueue may start it with, if it may lower its size.
+    claim_templates: list[Field] = []  # From which each pod gets volumes that its spec does not list.
     has_own_controller: bool = False  # So it shares a gang with other sets only by name.
     later: Delay | None = None  # Set if it is made after other sets.
     one_by_one: Delay | None = None  # Set if its other pods are made after its first.
@@ -125,7 +126,12 @@ class PodSet(Struct, kw_only=True):
     def _pod_spec(self) -> dict[str, Any]:
         if self.bare:
             return {"containers": [{"resources": self.spec[self.bare].value}]}
-        return {**self.spec.mapping, "containers": [container.value for container in self.containers]}
+        spec = {**self.spec.mapping, "containers": [container.value for container in self.containers]}
+        if own := {each["metadata"]["name"].text: each.value for each in self.claim_templates}:
+            volumes = [each.value for each in self.spec["volumes"].objects() if each["name"].text not in own]
+            volumes += [{"name": name, "ephemeral": {"volumeClaimTemplate": own[name]}} for name in own]
+            return spec | {"volumes": volumes}
+        return spec
 
 
 def from_spec(spec: Field, **fields: Any) -> PodSet:

@@ -1,6 +1,7 @@
 """Asks the workloads of a gang that lacks members whether those are done, or are yet to be made."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +17,6 @@ from webhook.kube.isolation import isolated
 from webhook.kube.watch import decode
 from webhook.model.demand import Demand, PendingPod
 from webhook.model.gang import Gang
-from webhook.model.host import Claim
 from webhook.model.membership import OwnerRef
 from webhook.wire.demands import read_pending_pod
 from webhook.wire.jobs import Job
@@ -31,6 +31,7 @@ class _Reading(Struct):
     gang: Gang  # As it was then.
     at: float
     template: PendingPod | None = None
+    jobs: list[Job] = []
 
 
 class Owners:
@@ -68,12 +69,23 @@ class Owners:
             )
             if body and (job := decode(body, _JOBS)).uid == uid:
                 self._cache.gangs.observe_job(gang.key, uid, job.done)
+                reading.jobs.append(job)
         if owner := _ordered_owner(gang):
             workload = await read_owner(self._informers.api, gang.namespace, owner)
             template = self._template(gang, workload) if workload else None
             if template != reading.template:
                 reading.template = template
                 self._cache.changes.freed_anywhere()
+
+    def would_fail_a_job(self, gang: Gang) -> bool:
+        """Whether, as last read, a Job has too few retries left for its bound members to be evicted."""
+        members = Counter(pod.gang.controller for pod in gang.bound if pod.gang)
+        jobs = self._readings[gang.key].jobs if gang.key in self._readings else ()
+        return any(
+            left is not None and left < evicted
+            for job in jobs
+            for left, evicted in ((job.evictions_left(), members[job.uid]), (job.evictions_left(0), 1))
+        )
 
     def _is_due(self, gang: Gang) -> bool:
         if len(gang.waiting) >= gang.missing or not gang.is_ours:
@@ -84,25 +96,31 @@ class Owners:
         return bool(gang.jobs or _ordered_owner(gang))
 
     def _template(self, gang: Gang, workload: dict[str, Any]) -> PendingPod | None:
-        spec, metadata, settings = Field(workload)["spec"], Field(workload)["metadata"], self._cache.settings
+        metadata, settings = Field(workload)["metadata"], self._cache.settings
         *_, pod_set = adapter_of(kind_of(workload)).pod_sets(Field(workload))
         known, delay = (gang.waiting or gang.bound)[0], pod_set.one_by_one
         if delay is None or known.gang is None or (not known.gang.replaced_by and pod_set.size < gang.size):
             return None
         name = f"{metadata['name'].text}-0"
-        classes = {
-            each["metadata"]["name"].text: each["spec"]["storageClassName"].text
-            for each in spec["volumeClaimTemplates"].children()
-        }
         template = _NO_NEEDS  # The leader of a workload with none of our devices must not wait for ever.
         for batch in review_manifest(workload, gang.namespace, settings).pods[-1:]:
             batch.pod.metadata = replace(batch.pod.meta, name=name)
-            batch.pod.spec.volumes = [
-                each for each in batch.pod.spec.volumes or () if each.name not in classes
-            ]
             template = read_pending_pod(batch.pod, settings) or _NO_NEEDS
-        claims = (*template.claims, *(Claim(f"{key}-{name}", True, kind) for key, kind in classes.items()))
+        # A StatefulSet puts the volume's name before the pod's, and an ephemeral volume after it.
+        volumes = [each["metadata"]["name"].text for each in pod_set.claim_templates]
+        renamed = {f"{name}-{volume}": f"{volume}-{name}" for volume in volumes}
+        claims = tuple(replace(each, name=renamed.get(each.name, each.name)) for each in template.claims)
         template = replace(template, name=name, claims=claims, gang=replace(known.gang, within=delay.within))
+        if isinstance(known, PendingPod) and pod_set.size >= gang.size:
+            # The pod that exists has its namespace's defaults, from a LimitRange or a RuntimeClass.
+            template = replace(
+                template,
+                usage=tuple((dict(known.usage) | dict(template.usage)).items()),
+                host=replace(
+                    template.host,
+                    requests=tuple((dict(known.host.requests) | dict(template.host.requests)).items()),
+                ),
+            )
         if known.workload:
             is_alike = pod_set.size >= gang.size  # Else Kueue has a pod set for each role.
             ref = known.workload if is_alike else replace(known.workload, pod_set=pod_set.role)

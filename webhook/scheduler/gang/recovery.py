@@ -96,6 +96,9 @@ class Recovery:
             each.key: each for each in map(self._cache.workloads.of, gang.bound) if each and each.check
         }
         if not workloads:
+            await self._owners.read(gang)
+            if self._owners.would_fail_a_job(gang):
+                return Eviction(spared_for="their Job has too few retries left, and would fail")
             return await evict(self._informers.api, gang.bound, is_stuck)
         why = f"its gang has only {len(gang.bound)} of {gang.size} members bound, and no room for the rest"
         went = await requeue(WorkloadWriter(self._informers), list(workloads.values()), why, is_stuck)
@@ -146,6 +149,8 @@ class Recovery:
 
 
 def _outcome(gang: Gang, result: Eviction) -> str:
+    if result.spared_for:
+        return f"they would be evicted, but {result.spared_for}; delete its pods to free the rest"
     obstacle = "a disruption budget" if result.protected else f"an error ({result.error})"
     if not result.protected and not result.error:
         if result.evicted:

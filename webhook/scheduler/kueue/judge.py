@@ -66,14 +66,14 @@ class Judge:
     def has_room(self, simulation: Simulation, workload: Workload, pod_sets: list[PodsAlike]) -> bool:
         """Whether the workload fits now. If so, it is left in the simulation."""
         group, start = group_of(workload, pod_sets, waiting_since(workload), self._cache), simulation.mark()
-        if not self._lack_of_quota(pod_sets) and place_group(simulation.as_seen_by(group), group):
+        if not self._lack_beside_room(pod_sets) and place_group(simulation.as_seen_by(group), group):
             return True
         simulation.roll_back(start)
         return False
 
     def _place(self, workload: Workload, pod_sets: list[PodsAlike], settled_at: float) -> Verdict:
         cache, now = self._cache, self._informers.now()
-        if why := self._lack_of_quota(pod_sets):
+        if why := self._lack_beside_room(pod_sets):
             return Verdict("Retry", why)
         group = group_of(workload, pod_sets, waiting_since(workload), cache)
         own = list(cache.workloads.idle_rooms(workload.key))
@@ -141,10 +141,14 @@ class Judge:
         others = (each.status.condition("Preempted") for each in self._cache.workloads.items.values())
         return any(workload.uid in str(each.get("message")) for each in others)
 
-    def _lack_of_quota(self, pod_sets: list[PodsAlike]) -> str | None:
+    def _lack_beside_room(self, pod_sets: list[PodsAlike]) -> str | None:
         unmade = [each.pod for each in pod_sets if not each.exists for _ in range(each.batch.count)]
         quota = self._cache.quotas.lack(unmade)
-        return f"must wait: the namespace's quota on {quota.key} has no room for its pods" if quota else None
+        why = quota and f"the namespace's quota on {quota.key} has no room for its pods"
+        why = why or self._cache.volumes.lack(
+            [each.pod for each in pod_sets for _ in range(each.batch.count)]
+        )
+        return why and f"must wait: {why}"
 
     def _reserve(self, workload: Workload, candidates: list[Candidate], until: float) -> None:
         self._reservations.for_workload(workload.key, [each.allocation for each in candidates], until)

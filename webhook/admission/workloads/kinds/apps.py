@@ -20,6 +20,7 @@ def _replicated(workload: Field) -> PodSets:
 def _stateful_set(workload: Field) -> PodSets:
     policy = workload["spec"]["podManagementPolicy"]
     for pod_set in _replicated(workload):
+        pod_set.claim_templates = workload["spec"]["volumeClaimTemplates"].objects()
         if policy.text != "Parallel":
             cause, fix = "the StatefulSet makes one pod at a time", "set podManagementPolicy to Parallel"
             pod_set.one_by_one = Delay(policy.path, cause, fix, is_foreseen=True)
