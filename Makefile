@@ -10,14 +10,14 @@ demo: $(READY) ## Dry runs and scheduling on a real control plane; KEEP=1 leaves
 test: $(READY) ## Every test; ARGS goes to pytest
 	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
-conformance: $(READY) ## Against HAMi's real programs; ASCEND_PLUGIN, AMD_PLUGIN, HAMI and HAMI_CHART are paths
+conformance: $(READY) ## Against other projects' real programs, whose paths docs/conformance.md names
 	$(BIN)/python -m tests.conformance $(ARGS)
 
 faults: $(READY) ## The long fault run; BINDS=10000, GANGS=1000, SEED=random, PREEMPTION=on
 	$(BIN)/python -m tests.faults $(if $(BINDS),--binds $(BINDS)) $(if $(GANGS),--gangs $(GANGS)) $(if $(SEED),--seed $(SEED)) $(if $(PREEMPTION),--preemption $(PREEMPTION))
 
-bench: $(READY) ## Benchmarks; HAMI=path adds that peer, PARTS picks some, SMALL=1 only tries the rig
-	$(BIN)/python -m benchmarks $(if $(HAMI),--hami="$(HAMI)") $(if $(SMALL),--small) $(PARTS)
+bench: $(READY) ## Benchmarks; HAMI=path and KUEUE=path add those peers, PARTS picks some, SMALL=1 only tries the rig
+	$(BIN)/python -m benchmarks $(if $(HAMI),--hami="$(HAMI)") $(if $(KUEUE),--kueue="$(KUEUE)") $(if $(SMALL),--small) $(PARTS)
 
 lint: $(READY) ## ruff, mypy and the layer check
 	$(BIN)/ruff check .

@@ -22,12 +22,15 @@ from benchmarks import (
     packing,
     plan,
     preemption,
+    queued,
     reviews,
 )
 from benchmarks.figures import WrongAnswer
 from benchmarks.rig import FULL, SMALL, Rig
 from tests.sandbox import Unavailable
 from tests.sandbox.binaries import KUBERNETES_VERSION
+from tests.sandbox.isolation import without_network
+from tests.sandbox.process import has_only_loopback
 
 # Those that need no control plane come first, and have the machine to themselves.
 _SEPARATE = {
@@ -38,6 +41,7 @@ _SEPARATE = {
     "reviews": reviews,
     "decisions": decisions,
     "packing": packing,
+    "queued": queued,
 }
 PARTS = (*_SEPARATE, *cluster.PARTS)
 _MOST_SECONDS = 5400
@@ -53,6 +57,9 @@ def measure(rig: Rig, parts: Collection[str] = PARTS) -> None:
 
 def main(words: list[str] | None = None) -> int:
     arguments = _arguments(words)
+    if arguments.kueue and not has_only_loopback():
+        command = without_network([sys.executable, "-m", "benchmarks", *(words or sys.argv[1:])])
+        os.execvp(command[0], command)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGALRM, _overdue)
     signal.alarm(_MOST_SECONDS)
@@ -60,7 +67,7 @@ def main(words: list[str] | None = None) -> int:
     print(", ".join(f"{key} {value}" for key, value in machine.items()), flush=True)
     if arguments.small:
         print("A small run only shows that the rig works. The targets are set for the full sizes.")
-    with Rig(SMALL if arguments.small else FULL, arguments.hami) as rig:
+    with Rig(SMALL if arguments.small else FULL, arguments.hami, arguments.kueue) as rig:
         try:
             measure(rig, arguments.parts)
         except (WrongAnswer, Unavailable, TimeoutError, KeyboardInterrupt) as error:
@@ -80,6 +87,7 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", metavar="PART", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--hami", metavar="F", type=Path, help="the scheduler binary of HAMi v2.10")
+    parser.add_argument("--kueue", metavar="F", type=Path, help="Kueue's program, in its source tree")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to try the rig")
     parser.add_argument(
         "--out",
@@ -91,10 +99,13 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
     arguments = parser.parse_args(words)
     if unknown := [part for part in arguments.parts if part not in PARTS]:
         parser.error(f"{unknown[0]!r} is no part; choose from {', '.join(PARTS)}")
-    if arguments.hami:
-        arguments.hami = arguments.hami.expanduser().resolve()
-        if not (arguments.hami.is_file() and os.access(arguments.hami, os.X_OK)):
-            parser.error(f"{arguments.hami} is not a program; give the path of HAMi's scheduler binary")
+    for peer, what in ("hami", "HAMi's scheduler binary"), ("kueue", "Kueue's manager"):
+        if path := getattr(arguments, peer):
+            setattr(arguments, peer, path := path.expanduser().resolve())
+            if not (path.is_file() and os.access(path, os.X_OK)):
+                parser.error(f"{path} is not a program; give the path of {what}")
+    if "queued" in arguments.parts and not arguments.kueue:
+        parser.error("the part queued needs the real Kueue; give KUEUE=path")
     try:
         arguments.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -15,7 +15,7 @@ from benchmarks.figures import Results
 from tests.sandbox import ControlPlane
 from tests.sandbox.oracle import Host, Resident
 
-RESIDENTS, PENDING = "residents", "applicants"
+RESIDENTS, PENDING = "residents", "pending"
 
 _WRITERS = 6
 
@@ -43,6 +43,7 @@ class Sizes:
     weeks: int  # Simulated, each from its own seed.
     days: float  # In each.
     checked_pods: int  # In one file.
+    queued: int  # Workloads that wait in Kueue.
 
     @property
     def compared(self) -> int:
@@ -71,6 +72,7 @@ FULL = Sizes(
     weeks=3,
     days=7,
     checked_pods=10_000,
+    queued=500,
 )
 SMALL = Sizes(
     (3, 6, 12, 24),
@@ -94,14 +96,15 @@ SMALL = Sizes(
     weeks=1,
     days=0.5,
     checked_pods=50,
+    queued=5,
 )
 
 
 class Rig(contextlib.ExitStack):
-    def __init__(self, sizes: Sizes, hami: Path | None) -> None:
+    def __init__(self, sizes: Sizes, hami: Path | None, kueue: Path | None = None) -> None:
         super().__init__()
         self.sizes = sizes
-        self.hami = hami
+        self.hami, self.kueue = hami, kueue
         self.sides = ("npugate", "HAMi") if hami else ("npugate",)
         self.results = Results()
 

@@ -8,7 +8,6 @@ from tests.sandbox import manifests, wait_for
 from tests.sandbox.manifests import SUPER_POD
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import NPUGATE
-from tests.sandbox.site import SITE_LABEL
 
 WHOLE = {C910: 16}
 
@@ -54,21 +53,6 @@ def end(site, *pods):
 
 def kept(site, process, purpose):
     return process.status.get("/v1/kept", namespace=site.name, purpose=purpose)["items"]
-
-
-def workload(site, kind, spec, container=WHOLE, api_version="apps/v1", name="w", pod=None, **annotations):
-    """A workload whose pods have the label app=<name>. `pod` holds more fields of their spec."""
-    pod_spec = manifests.pod("", container, nodeSelector={SITE_LABEL: site.name}, **pod or {})["spec"]
-    pod_spec |= {"restartPolicy": "Never"} if kind == "Job" else {}
-    template = {"metadata": {"labels": {"app": name}, "annotations": annotations}, "spec": pod_spec}
-    selector = {} if kind == "Job" else {"selector": {"matchLabels": {"app": name}}}
-    metadata = {"name": name, "namespace": site.name}
-    return {
-        "apiVersion": api_version,
-        "kind": kind,
-        "metadata": metadata,
-        "spec": spec | selector | {"template": template},
-    }
 
 
 def local_volume(name, nodes, size, mode, storage_class=""):

@@ -19,10 +19,10 @@ from tests.cluster.gangs import (
     protect,
     said,
     volumes_on,
-    workload,
 )
 from tests.sandbox.process import wait_for
-from tests.sandbox.site import SITE_LABEL, Site
+from tests.sandbox.site import Site
+from tests.sandbox.workloads import workload
 
 VALUES = {"scheduler": {"preemption": True, "evictPartialGangs": True, "gangTimeout": "4s"}}
 OF_THREE = {"npugate.io/gang-size": "3"}
@@ -40,9 +40,8 @@ def kube_scheduler(control_plane, release, extender_process):
 def full(control_plane, site, extender):
     """Three nodes of the site that a low Deployment of another namespace fills, and that namespace."""
     names = nodes(site, extender, None, None, None)
-    with Site(control_plane) as other:
+    with Site(control_plane, nodes_of=site) as other:
         low = workload(other, "Deployment", {"replicas": 3}, pod={"priorityClassName": "p1"})
-        low["spec"]["template"]["spec"]["nodeSelector"] = {SITE_LABEL: site.name}
         other.api.create(low)
         placed(other, pods_of(other, 3))
         yield names, other

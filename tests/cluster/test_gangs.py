@@ -17,13 +17,13 @@ from tests.cluster.gangs import (
     placed,
     pods_of,
     volumes_on,
-    workload,
 )
 from tests.offline import C910
 from tests.sandbox import manifests, wait_for
 from tests.sandbox.kubelet import STAY
 from tests.sandbox.manifests import annotations_of
 from tests.sandbox.site import SITE_LABEL
+from tests.sandbox.workloads import workload
 from webhook.wire.times import read_time
 
 LWS = "leaderworkerset.sigs.k8s.io"

@@ -5,12 +5,13 @@ import subprocess
 
 import pytest
 
-from tests.cluster.gangs import WHOLE, gang, kept, nodes, placed, pods_of, volumes_on, workload
+from tests.cluster.gangs import WHOLE, gang, kept, nodes, placed, pods_of, volumes_on
 from tests.offline import C910
 from tests.sandbox import manifests, wait_for
 from tests.sandbox.manifests import annotations_of, inventory_key
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import NPUGATE
+from tests.sandbox.workloads import workload
 
 
 @pytest.fixture(scope="module", autouse=True)

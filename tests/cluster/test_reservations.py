@@ -17,12 +17,12 @@ from tests.cluster.gangs import (
     npugate,
     placed,
     pod_named,
-    workload,
 )
 from tests.offline import C910
 from tests.sandbox.kubelet import STAY
 from tests.sandbox.manifests import annotations_of
 from tests.sandbox.process import wait_for
+from tests.sandbox.workloads import workload
 from webhook.wire.keys import PLAN
 
 VALUES = {"scheduler": {"reserveAfter": "1s", "gangTimeout": "10s"}}

@@ -132,17 +132,21 @@ class ControlPlane:
         wait_for(lambda: self.api.submit(probe, dry_run=True).ok, f"the PriorityClass {name}")
         return name
 
-    def define_resource(self, group, kind, version="v1"):
-        """Defines a namespaced custom resource that takes any content."""
+    def define_resource(self, group, kind, version="v1", scope="Namespaced", has_status=False):
+        """Defines a custom resource that takes any content."""
         plural = f"{kind.lower()}s"
         schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
         served = {"name": version, "served": True, "storage": True, "schema": schema}
+        served |= {"subresources": {"status": {}}} if has_status else {}
         names = {"kind": kind, "plural": plural}
         definition = {
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"{plural}.{group}"},
-            "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [served]},
+            "metadata": {
+                "name": f"{plural}.{group}",
+                "annotations": {"api-approved.kubernetes.io": "unapproved"},
+            },
+            "spec": {"group": group, "scope": scope, "names": names, "versions": [served]},
         }
         self.api.apply(definition)
         wait_for(

@@ -137,3 +137,7 @@ class Process:
     def log(self, last=None):
         text = self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
         return text if last is None else "\n".join(text.splitlines()[-last:])
+
+
+def has_only_loopback():
+    return [name for _, name in socket.if_nameindex()] == ["lo"]

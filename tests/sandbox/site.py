@@ -13,18 +13,26 @@ SITE_LABEL = "sandbox.npugate.io/site"
 OPT_OUT = {"hami.io/webhook": "ignore"}
 
 _serial = itertools.count(1)
-_WORKLOADS = ("apps", "deployments"), ("apps", "replicasets"), ("apps", "statefulsets"), ("batch", "jobs")
+_WORKLOADS = (
+    ("leaderworkerset.x-k8s.io/v1", "leaderworkersets"),
+    ("jobset.x-k8s.io/v1alpha2", "jobsets"),
+    ("kubeflow.org/v2beta1", "mpijobs"),
+    *(("apps/v1", plural) for plural in ("deployments", "replicasets", "statefulsets")),
+    ("batch/v1", "jobs"),
+)
 
 
 class Site:
     """Use it in a `with` block, which deletes its workloads, pods and nodes at the end.
 
     Unless `admit` is set, its pods opt out of admission, and so reach the extender exactly as written.
+    With `nodes_of`, they select that other site's nodes.
     """
 
-    def __init__(self, plane, admit=True):
+    def __init__(self, plane, admit=True, nodes_of=None):
         self.api = plane.api
         self.name = plane.namespace(f"site-{next(_serial)}")
+        self.node_label = (nodes_of or self).name
         self.pods_path = f"/api/v1/namespaces/{self.name}/pods"
         self._labels = {} if admit else OPT_OUT
 
@@ -33,9 +41,7 @@ class Site:
 
     def __exit__(self, *_):
         for group, plural in _WORKLOADS:
-            self.api.delete(
-                f"/apis/{group}/v1/namespaces/{self.name}/{plural}", propagationPolicy="Background"
-            )
+            self.api.delete(f"/apis/{group}/namespaces/{self.name}/{plural}", propagationPolicy="Background")
         self.api.delete(self.pods_path, gracePeriodSeconds=0)
         self.api.delete("/api/v1/nodes", labelSelector=f"{SITE_LABEL}={self.name}")
 
@@ -57,7 +63,7 @@ class Site:
     def add_pod(self, pod):
         pod["metadata"]["namespace"] = self.name
         pod["metadata"].setdefault("labels", {}).update(self._labels)
-        pod["spec"].setdefault("nodeSelector", {})[SITE_LABEL] = self.name
+        pod["spec"].setdefault("nodeSelector", {})[SITE_LABEL] = self.node_label
         return self.api.create(pod)
 
     def foreign_pod(self, node, annotations, *containers, **options):

@@ -27,8 +27,10 @@ def plan_reclaim(
 ) -> tuple[list[Workload], list[Candidate]]:
     """The fewest workloads to requeue, and the group's places once they have gone. Both may be empty."""
     borrowers, start = _Borrowers(simulation.cache, workload), simulation.mark()
-    chosen = _keys(victims_of(place_group(simulation, group, borrowers))) if borrowers.pods else []
+    first_plan = place_group(simulation, group, borrowers) if borrowers.pods else []
     simulation.roll_back(start)
+    if not (chosen := _keys(victims_of(first_plan))) and first_plan:
+        return [], first_plan
 
     def places_without(victims: Sequence[Name]) -> list[Candidate]:
         for key in victims:

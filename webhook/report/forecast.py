@@ -24,9 +24,6 @@ from webhook.wire.requests import looks_like_npu
 # How many pods are tried. Trials cost an admission request time, and a command only its own.
 IN_A_REVIEW, IN_A_COMMAND = 2000, 50_000
 _MOST_TEMPLATES = 16
-_STALL = (
-    "the rollout will stall, since no new pod has room and maxUnavailable comes to 0, so no old pod may go"
-)
 
 
 def forecast(
@@ -61,8 +58,8 @@ def _outcome(
     rollout = verdict.rollout
     running = cache.bound.values() if rollout else ()
     old = [pod for pod in running if pod.namespace == namespace and rollout and rollout.owns(pod.owner)]
-    stalled = bool(rollout and rollout.surge_fix and (old or rollout.is_certain))
-    stalled = stalled and not _try(simulation, wanted, now, 1)[0]
+    surge = min(rollout.surge, most) if rollout and (old or rollout.is_certain) else 0
+    beside_old = _try(simulation, wanted, now, surge)[0] if surge else 0
     for pod in old:
         simulation.remove(pod)
     over_quota = None if old else limit_to_quotas(wanted, cache)
@@ -72,8 +69,11 @@ def _outcome(
     shortages += filter(None, [over_quota])
     worst = max(shortages, key=lambda short: short.outlook == "never fits", default=None)
     if rollout and not (worst and worst.outlook == "never fits"):
-        if stalled:
-            return Forecast("will stall", f"{_STALL}; {rollout.surge_fix}")
+        if beside_old < surge:
+            room = f"only {beside_old} new pods have" if beside_old else "no new pod has"
+            return Forecast(
+                "will stall", f"the rollout will stall, since {room} room and {rollout.surge_fix}"
+            )
         if worst and worst.outlook == "must wait" and len(old) >= total:
             fit = f"only {placed} of {total} replicas fit once the old ones have gone"
             return Forecast("will stall", f"the rollout will stall partway, since {fit}; {worst.detail}")

@@ -17,7 +17,8 @@ class Rollout(Struct, frozen=True):
     """How a workload replaces its pods when their template changes."""
 
     owners: str  # A regular expression for the controllers of its pods, as Kind/name.
-    surge_fix: str = ""  # Set if no old pod may go until a new one runs: how to let one go first.
+    surge: int = 0  # How many new pods must run before any old one may go.
+    surge_fix: str = ""  # The setting behind that, and how to let an old pod go first.
     at_once: int | None = None  # How many new pods it makes before any runs, where that can be too few.
     is_certain: bool = False  # It is an update of a workload that has pods.
 

@@ -62,7 +62,7 @@ class Workload:
         rollout, replicas = self.adapter.rollout(self.manifest), self.manifest["spec"]["replicas"].count(1)
         running = before.manifest["spec"]["replicas"].count(1) if before else 0
         # Pods past the new count may go at once.
-        return replace(rollout, surge_fix=rollout.surge_fix * (running <= replicas), is_certain=running > 0)
+        return replace(rollout, surge=rollout.surge * (running <= replicas), is_certain=running > 0)
 
     @property
     def min_available(self) -> int | None:

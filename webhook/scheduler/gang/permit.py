@@ -165,8 +165,8 @@ class Permits:
 
     def _no_longer_fits(self, permit: Permit) -> str | None:
         members = [Member(pod, frozenset(), passed_filters=True) for pod in permit.pods.values()]
-        gang = self._cache.gangs.get(permit.gang)
-        group = Group(members, permit.gang, completes=bool(gang and gang.bound))
+        # As for a gang that has begun, a waiter's room gives way: that waiter came after the plan, or lost to it.
+        group = Group(members, permit.gang, completes=True)
         simulation, rooms = self._informers.simulation().as_seen_by(group), []
         for member in members:
             room = self._reservations.binding_of(member.pod.uid)

@@ -38,9 +38,12 @@ def _deployment_rollout(deployment: Field) -> Rollout:
         return Rollout(owners)
     surge = math.ceil(share_of(strategy["rollingUpdate"]["maxSurge"], replicas, "25%"))
     unavailable = int(share_of(strategy["rollingUpdate"]["maxUnavailable"], replicas, "25%"))
-    fix = "set spec.strategy.rollingUpdate.maxUnavailable to 1, or the strategy Recreate"
+    fix = (
+        "maxUnavailable comes to 0, so no old pod may go; "
+        "set spec.strategy.rollingUpdate.maxUnavailable to 1, or the strategy Recreate"
+    )
     # Kubernetes lets one pod go if both come to 0.
-    return Rollout(owners, fix if surge and not unavailable else "", max(surge + unavailable, 1))
+    return Rollout(owners, int(surge > 0 == unavailable), fix, max(surge + unavailable, 1))
 
 
 ADAPTERS = {

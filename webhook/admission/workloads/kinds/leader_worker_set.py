@@ -1,5 +1,6 @@
 """LeaderWorkerSets."""
 
+import math
 import re
 
 from webhook.admission.workloads.adapter import Adapter, PodSets, Rollout, share_of
@@ -34,11 +35,15 @@ def _pod_sets(workload: Field) -> PodSets:
 
 
 def _rollout(workload: Field) -> Rollout:
-    update = workload["spec"]["rolloutStrategy"]["rollingUpdateConfiguration"]
-    unavailable = int(share_of(update["maxUnavailable"], workload["spec"]["replicas"].count(1), "1"))
-    fix = "set spec.rolloutStrategy.rollingUpdateConfiguration.maxUnavailable to 1"
+    """The rollout, which replaces no group until all the surge groups are ready."""
+    spec, name = workload["spec"], re.escape(workload["metadata"]["name"].text)
+    update, replicas = spec["rolloutStrategy"]["rollingUpdateConfiguration"], spec["replicas"].count(1)
+    groups = math.ceil(share_of(update["maxSurge"], replicas, "0"))
+    if groups >= replicas:
+        groups = max(replicas - int(share_of(update["maxUnavailable"], replicas, "1")), 0)
+    fix = "its surge groups must run first; set maxSurge to 0 and maxUnavailable to 1"
     return Rollout(
-        f"StatefulSet/{re.escape(workload['metadata']['name'].text)}(-[0-9]+)?", "" if unavailable else fix
+        f"StatefulSet/{name}(-[0-9]+)?", groups * spec["leaderWorkerTemplate"]["size"].count(1), fix
     )
 
 
