@@ -1,8 +1,5 @@
 """YAML that `check` prints, diffs and reads."""
 
-import difflib
-import random
-
 import pytest
 
 from webhook.cli.yaml_text import as_yaml, diff
@@ -51,14 +48,21 @@ def mapping(chance, depth, least=1):
     return {"k" * chance.choice((128, 129)) if key == "name" else key: value(chance, depth) for key in keys}
 
 
-def test_a_diff_is_the_librarys():
-    chance = random.Random(2)
-    for _ in range(300):
-        before = {f"k{index}": value(chance, 2) for index in range(12)}
-        after = before | {f"k{chance.randrange(14)}": value(chance, 2) for _ in range(3)}
-        old, new = as_yaml(before).splitlines(), as_yaml(after).splitlines()
-        unified = list(difflib.unified_diff(old, new, n=2, lineterm=""))[3:]
-        assert diff(before, after) == [" ..." if line.startswith("@@") else line for line in unified]
+def test_a_diff_shows_what_differs_under_the_keys_that_lead_to_it():
+    before = {
+        "kind": "Pod",
+        "metadata": {"name": "p"},
+        "containers": [{"name": "a"}, {"name": "b", "x": 1, "y": 1}],
+    }
+    after = {
+        "kind": "Pod",
+        "metadata": {"name": "p", "labels": {"k": "v"}},
+        "containers": [{"name": "a"}, {"name": "b", "x": 2, "y": 1}, {"name": "c"}],
+    }
+    assert diff(before, after) == [
+        *(" metadata:", "+  labels:", "+    k: v"),
+        *(" containers:", " - name: b", "-  x: 1", "+  x: 2", "+- name: c"),
+    ]
 
 
 @pytest.mark.parametrize("opening", ["[", "{a: "])

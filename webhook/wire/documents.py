@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import yaml
@@ -19,6 +19,15 @@ _MERGE = "tag:yaml.org,2002:merge"
 _ESCAPES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 
+class RememberingResolver(yaml.resolver.Resolver):
+    """Remembers values' tags, since each takes regular expressions and manifests repeat their words."""
+
+    _tag_of: Any = staticmethod(lru_cache(4096)(yaml.resolver.Resolver().resolve))
+
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> Any:
+        return self._tag_of(kind, value if kind is yaml.ScalarNode else None, implicit)
+
+
 class UnreadableLine(InputError):
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(f"line {line}: {cause}")
@@ -26,7 +35,7 @@ class UnreadableLine(InputError):
         self.cause = cause
 
 
-class _ManifestLoader(yaml.CSafeLoader):
+class _ManifestLoader(RememberingResolver, yaml.CSafeLoader):
     """Builds what kubectl would send: only JSON's types, with text for keys."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:

@@ -165,7 +165,7 @@ class Permits:
 
     def _no_longer_fits(self, permit: Permit) -> str | None:
         members = [Member(pod, frozenset(), passed_filters=True) for pod in permit.pods.values()]
-        # As for a gang that has begun, a waiter's room gives way: that waiter came after the plan, or lost to it.
+        # A long waiter gives way, as to a gang that has begun, since the plan has its room already.
         group = Group(members, permit.gang, completes=True)
         simulation, rooms = self._informers.simulation().as_seen_by(group), []
         for member in members:
