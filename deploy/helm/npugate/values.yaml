@@ -44,6 +44,7 @@ scheduler:
   name: ""
   replicas: 2
   # Lets a pod that does not fit evict pods of lower priority, and grants the right to evict.
+  # Under Kueue, it also lets a job within its share have borrowers requeued.
   preemption: false
   # Room is reserved for a request that has waited this long; 0 reserves none. It is given up after reserveFor.
   reserveAfter: 10m
