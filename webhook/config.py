@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from webhook.admission.rules import RULES
+from webhook.admission.subject import ADOPTED_SCHEDULERS
 from webhook.model.catalogue import Catalogue, Chip
 from webhook.model.errors import InputError
 from webhook.model.policy import NO_MODE, NamespacePolicy, NodeSelector, Policy, Settings, Trusted
@@ -23,7 +24,8 @@ PLUGIN_CONFIG, SCHEDULING_SINCE = "plugin-device-config.yaml", "scheduling-since
 _CONFIG_MAP_KEY = "device-config.yaml"
 _LARGEST_FILE = 4 * 2**20
 _LABEL_WORD = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
-_QUALIFIED_NAME = rf"([a-z0-9][a-z0-9.-]{{0,252}}/)?{_LABEL_WORD}"
+_DNS_NAME = "[a-z0-9][a-z0-9.-]{0,252}"
+_QUALIFIED_NAME = rf"({_DNS_NAME}/)?{_LABEL_WORD}"
 
 
 def load_settings(
@@ -133,6 +135,16 @@ def _check_names(policy: Policy, catalogue: Catalogue) -> None:
     for scope in (NamespacePolicy(policy.default_mode, policy.rules), *policy.namespaces.values()):
         _check_known("rule", scope.rules, RULES)
         _check_known("mode", filter(None, [scope.default_mode]), modes)
+    for name in policy.allocate_for:
+        if name in ADOPTED_SCHEDULERS or not re.fullmatch(_DNS_NAME, name):
+            why = (
+                "npugate takes its pods already"
+                if name in ADOPTED_SCHEDULERS
+                else "no scheduler has that name"
+            )
+            raise InputError(
+                f"allocateFor lists {quoted(name)}, but {why}; list a schedulerName such as volcano"
+            )
     if not re.fullmatch(_QUALIFIED_NAME, policy.super_pod_label):
         raise InputError(f"superPodLabel is {quoted(policy.super_pod_label)}; give the key of a node label")
     for selector in policy.node_selectors:

@@ -540,6 +540,7 @@ spec:
             - --device-config-file=/etc/npugate/config/device-config.yaml
             - --in-cluster
             - --namespace=npugate-system
+            - --node-lock-timeout=5m
             - --log-level=info
             - --scheduler-name=npugate
             - --node-scheduler-policy=binpack
@@ -667,6 +668,7 @@ spec:
             - --device-config-file=/etc/npugate/config/device-config.yaml
             - --in-cluster
             - --namespace=npugate-system
+            - --node-lock-timeout=5m
             - --log-level=info
             - --scheduler-name=npugate
             - --node-scheduler-policy=binpack
@@ -674,7 +676,6 @@ spec:
             - --reserve-after=10m
             - --reserve-for=2h
             - --gang-timeout=2m
-            - --node-lock-timeout=5m
             - --metrics-lease=npugate-metrics
             - --plugin-config=kube-system/hami-scheduler-device/device-config.yaml
           image: "localhost/npugate:0.1.0"

@@ -8,7 +8,7 @@ import pytest
 from tests.sandbox import operators
 from tests.sandbox.process import has_only_loopback
 
-VARIABLES = ("ASCEND_PLUGIN", "AMD_PLUGIN", "HAMI", "HAMI_CHART", *operators.VARIABLES)
+VARIABLES = ("ASCEND_PLUGIN", "AMD_PLUGIN", "HAMI", "HAMI_CHART", "VOLCANO", *operators.VARIABLES)
 
 
 def peer(variable):

@@ -47,8 +47,8 @@ def start_operators(plane, programs, kueue_config=None):
     """Starts the programs, which are given by their variables, and then kube-controller-manager."""
     for variable, program in programs.items():
         folder = _PROJECTS[variable].config + "/crd/bases" if variable in _PROJECTS else "manifests/base"
-        for path in sorted((_source_tree(program) / folder).glob("*.*_*.yaml")):
-            _define(plane, yaml.load(path.read_text(), yaml.CSafeLoader))
+        for path in sorted((source_tree(program) / folder).glob("*.*_*.yaml")):
+            define_crd(plane, yaml.load(path.read_text(), yaml.CSafeLoader))
     plane.start_controllers()
     frameworks = ["batch/job", "pod", "deployment", "statefulset"]
     frameworks += [_FRAMEWORKS[variable] for variable in programs if variable in _FRAMEWORKS]
@@ -73,14 +73,14 @@ def start_operators(plane, programs, kueue_config=None):
     return started
 
 
-def _source_tree(program):
+def source_tree(program):
     tree = next((folder for folder in program.parents if (folder / "go.mod").exists()), None)
     if tree is None:
         raise FileNotFoundError(f"{program} is not in its source tree; build it into that tree's bin/")
     return tree
 
 
-def _define(plane, definition):
+def define_crd(plane, definition):
     created = plane.api.create(definition)
 
     def is_served():
@@ -110,7 +110,7 @@ def _start_manager(plane, project, program, own_config):
         args = ["unshare", "--mount", "sh", "-ec", _WITH_METRICS_PAIR, certs, *args]
     probe = Client(f"http://127.0.0.1:{probe_port}", timeout=10)
     process = plane.process(project.name, args, ready=lambda: probe.answers("/readyz")).start()
-    manifests = (_source_tree(program) / project.config / "webhook/manifests.yaml").read_text()
+    manifests = (source_tree(program) / project.config / "webhook/manifests.yaml").read_text()
     for configuration in filter(None, yaml.safe_load_all(manifests)):
         configuration["metadata"] = {"name": f"{project.name}-{configuration['metadata']['name']}"}
         for webhook in configuration["webhooks"]:

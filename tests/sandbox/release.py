@@ -24,7 +24,7 @@ class Replica(Process):
     """A running role. `url` is what it serves, and `status` a client of its status port."""
 
     def __init__(self, name, args, log_path, port, status_port):
-        self.port = port
+        self.port, self.status_port = port, status_port
         self.url = f"{'https' if name == 'admission' else 'http'}://127.0.0.1:{port}"
         self.status = Client(f"http://127.0.0.1:{status_port}", timeout=10)
         # An extender knows its kube-scheduler's Lease by the hostname that they share.

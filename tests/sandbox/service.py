@@ -14,9 +14,9 @@ class Service(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, port, replicas):
+    def __init__(self, port, replicas, target_port="port"):
         super().__init__(("127.0.0.1", port), _Connection)
-        self._replicas = replicas
+        self._replicas, self._target_port = replicas, target_port
         self._turn = itertools.count()
 
     def __enter__(self):
@@ -28,16 +28,17 @@ class Service(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def pick(self):
+        """The port of the next ready replica."""
         ready = [replica for replica in self._replicas if replica.running and replica.ready()]
-        return ready[next(self._turn) % len(ready)] if ready else None
+        return getattr(ready[next(self._turn) % len(ready)], self._target_port) if ready else None
 
 
 class _Connection(socketserver.BaseRequestHandler):
     def handle(self):
-        if replica := self.server.pick():
+        if port := self.server.pick():
             with (
                 contextlib.suppress(OSError),
-                socket.create_connection(("127.0.0.1", replica.port)) as backend,
+                socket.create_connection(("127.0.0.1", port)) as backend,
             ):
                 _splice(self.request, backend)
 

@@ -17,6 +17,7 @@ _WORKLOADS = (
     ("leaderworkerset.x-k8s.io/v1", "leaderworkersets"),
     ("jobset.x-k8s.io/v1alpha2", "jobsets"),
     ("kubeflow.org/v2beta1", "mpijobs"),
+    ("batch.volcano.sh/v1alpha1", "jobs"),
     *(("apps/v1", plural) for plural in ("deployments", "replicasets", "statefulsets")),
     ("batch/v1", "jobs"),
 )

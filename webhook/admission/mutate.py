@@ -19,14 +19,14 @@ _TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": F
 def mutate(subject: Subject, editor: PodEditor) -> None:
     for request in subject.requests + subject.aliased:
         amounts.normalise(subject, request, editor)
-    if subject.placed_here:
+    if subject.allocated_here:
         _set_mode(subject, editor)
         for request in subject.npus:
             amounts.settle_memory(subject, request, editor)
         _add_selectors(subject, editor)
-    if subject.placed_here or (subject.in_gang and subject.membership()):
+    if subject.allocated_here or (subject.in_gang and subject.membership()):
         _set_scheduler_and_runtime(subject, editor)
-    if subject.ours and not subject.states_hardware:
+    if (subject.ours or subject.allocated_here) and not subject.states_hardware:
         hide_devices(subject, editor)
     amounts.record_originals(subject, editor)
 
@@ -75,8 +75,11 @@ def _add_selectors(subject: Subject, editor: PodEditor) -> None:
 
 def _set_scheduler_and_runtime(subject: Subject, editor: PodEditor) -> None:
     spec = subject.pod.spec
-    if spec.scheduler_name != subject.settings.scheduler_name:
+    if subject.ours and spec.scheduler_name != subject.settings.scheduler_name:
         editor.set_scheduler(subject.settings.scheduler_name)
+    scheduler = spec.scheduler_name
+    if scheduler in subject.settings.policy.allocate_for and keys.ALLOCATE_FOR not in subject.annotations:
+        editor.set_annotation(keys.ALLOCATE_FOR, scheduler)
     for request in subject.requests:
         if request.chip.runtime_class and not spec.runtime_class_name:
             editor.set_runtime_class(request.chip.runtime_class)

@@ -24,9 +24,9 @@ def restore(subject: Subject, stored: Pod, editor: PodEditor) -> None:
     for container in subject.containers:
         if container.name in before:
             _restore_amounts(container, before[container.name], originals.get(container.name, {}), editor)
-    if subject.ours:
+    if subject.ours or subject.allocated_here:
         hide_devices(subject, editor, only={name for name, each in before.items() if _is_blanked(each)})
-    if not subject.placed_here and not subject.in_gang:
+    if not subject.allocated_here and not subject.in_gang:
         return
     # The default ones too, in case the policy has changed since the pod was made.
     selectors = (*subject.settings.policy.node_selectors, *Policy().node_selectors)

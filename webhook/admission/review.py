@@ -144,7 +144,7 @@ def _judge_pod(subject: Subject, stage: Stage, editor: PodEditor) -> list[Findin
 def _add_pods(verdict: Verdict, new_pods: list[tuple[Subject, int]], may_be_mutated: bool = False) -> None:
     for subject, count in new_pods:
         gang, pod_set = subject.membership(), subject.pod_set
-        if (subject.placed_here or gang) and not subject.is_bare:
+        if (subject.allocated_here or gang) and not subject.is_bare:
             batch = Batch(subject.pod, count, default_mode_setting(subject, may_be_mutated))
             if pod_set:
                 # Each group of a LeaderWorkerSet is queued alone.

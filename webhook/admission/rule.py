@@ -1,14 +1,16 @@
 """What a rule is made of. The rules themselves are in `rules/`, one to a file."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
 from webhook.admission.guard import Write
 from webhook.admission.subject import Change, Job, Subject
 from webhook.admission.workloads import Workload
-from webhook.model.catalogue import Dimension
+from webhook.model.catalogue import Catalogue, Dimension
 from webhook.model.findings import Action, Finding
+from webhook.model.node import NodeInfo
+from webhook.wire.objects import Pod
 from webhook.wire.requests import Request
 
 Findings = Iterator[Finding]
@@ -25,6 +27,8 @@ class Rule(Struct, frozen=True):
     job: Callable[[Job], Iterable[Finding]] | None = None
     manifest: Callable[[Workload], Iterable[Finding]] | None = None
     write: Callable[[Write], Iterable[Finding]] | None = None
+    # It gets the pod, its annotations once bound, and the node.
+    binding: Callable[[Pod, Mapping[str, str], NodeInfo, Catalogue], Iterable[Finding]] | None = None
     # A denied pod is not changed, so it is spared such news.
     tells_of_change: bool = False
     # Its check of a job is about gangs or Huawei's scheduler, so a plain pod is spared it.

@@ -80,7 +80,7 @@ class Subject:
         scheduler = pod.spec.scheduler_name
         # A pod that names another scheduler is that scheduler's to place.
         self.ours = scheduler in ADOPTED_SCHEDULERS or scheduler == settings.scheduler_name
-        self.placed_here = self.ours and bool(self.requests)
+        self.allocated_here = bool(self.requests) and (self.ours or scheduler in settings.policy.allocate_for)
         self.schedules_gangs = self.ours and not settings.admission_only
         self.in_gang = self.schedules_gangs and is_member(pod) and self._has_only_our_devices()
         self.is_judged = bool(

@@ -10,7 +10,6 @@ from webhook.admission.workloads.adapter import Rollout
 from webhook.model.findings import Finding
 from webhook.model.policy import Policy
 from webhook.wire.objects import Pod
-from webhook.wire.requests import Request
 
 Checks = list[tuple[str, Callable[..., Iterable[Finding]]]]
 
@@ -72,15 +71,15 @@ def verdict_on(findings: list[Finding], policy: Policy, namespace: str) -> Verdi
 
 
 def checks_of(what: str, groups: bool = True) -> Checks:
-    """Every rule's check of a request, pod, job, manifest or write."""
+    """Every rule's check of a request, pod, job, manifest, write or binding."""
     rules = [rule for rule in RULES.values() if groups or not rule.about_groups]
     return [(rule.name, check) for rule in rules if (check := getattr(rule, what))]
 
 
-def run(checks: Checks, judged: object, request: Request | None = None) -> list[Finding]:
+def run(checks: Checks, *judged: object) -> list[Finding]:
     findings = []
     for name, check in checks:
-        for finding in check(judged) if request is None else check(judged, request):
+        for finding in check(*judged):
             finding.rule = name
             findings.append(finding)
     return findings

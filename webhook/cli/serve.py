@@ -34,7 +34,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     scheduler.add_argument(
         "--client-ca", metavar="F", help="require client certificates; needed off loopback"
     )
-    add_lock_timeout_flag(scheduler)
     details = scheduler.add_mutually_exclusive_group()
     for detail, effect in (
         ("legacy", "export HAMi's old metric names too"),
@@ -89,6 +88,7 @@ def _add_role_flags(parser: argparse.ArgumentParser, listen: str) -> None:
         help="serve this long, unready, after SIGTERM",
     )
     parser.add_argument("--log-level", choices=("debug", "info", "warning", "error"), default="info")
+    add_lock_timeout_flag(parser)
     add_settings_flags(parser)
 
 
@@ -130,7 +130,7 @@ def _serve_admission(options: RoleOptions, arguments: argparse.Namespace) -> Non
         if arguments.tls_lifetime <= 0:
             raise InputError("--tls-lifetime must be above 0; try 2160h")
         managed = ManagedCertificate(*needed, arguments.tls_lifetime)
-    _run_role(serve_admission(options, managed))
+    _run_role(serve_admission(options, managed, arguments.node_lock_timeout))
 
 
 def _run_role(role: Coroutine[Any, Any, None]) -> None:

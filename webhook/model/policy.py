@@ -50,6 +50,7 @@ class Policy(_Section, frozen=True):
     default_mode: str | None = None
     extra_modes: tuple[str, ...] = ()
     aliases: dict[str, str] = {}
+    allocate_for: tuple[str, ...] = ()  # Other schedulers, for whose pods npugate chooses the devices.
     max_devices_per_node: dict[str, Annotated[int, Meta(ge=1)]] = {}
     node_selectors: tuple[NodeSelector, ...] = (
         NodeSelector({"ascend": "on"}, vendors=("ascend",)),

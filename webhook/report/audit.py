@@ -2,16 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 
 from msgspec import Struct
 
 from webhook.admission.review import BOTH, is_opted_out, review_pod
+from webhook.admission.rules.no_grant import ungranted
+from webhook.admission.rules.unpaired_dies import PAIRING_FIX
+from webhook.admission.subject import ADOPTED_SCHEDULERS
 from webhook.model.allocation import Allocation
 from webhook.model.catalogue import Catalogue, Vendor
 from webhook.model.errors import InputError
 from webhook.model.gang import Gang
 from webhook.model.node import NodeState, failed_under
+from webhook.model.policy import Settings
 from webhook.model.text import counted, quoted
 from webhook.report.quotas import deadlocks
 from webhook.report.rivals import rival_allocations
@@ -58,7 +63,8 @@ def audit(
         for held, ids in failed_under(state):
             faults.append(Fault("failed-device", node, held.namespace, held.name, about_failed(ids)))
         for allocation in state.allocations:
-            faults += _allocation_faults(allocation, state)
+            scheduler = pods[allocation.namespace, allocation.name].spec.scheduler_name
+            faults += _allocation_faults(allocation, state, scheduler, cache.settings)
     faults += _gang_faults(cache, snapshot.taken)
     for rival in rival_allocations(cache, since, snapshot.taken):
         message = "another scheduler granted its devices while npugate was in charge; stop one of the two"
@@ -119,20 +125,10 @@ def _missed_admission(pod: Pod, cache: ClusterCache) -> str | None:
 
 def _lacks_allocation(pod: Pod, cache: ClusterCache) -> str | None:
     node = cache.nodes.get(pod.spec.node_name or "")
-    try:
-        requests = device_requests(containers_of(pod), cache.settings.catalogue)
-    except InputError:
-        return None
-    for request in requests:
-        chip = request.chip
-        if (
-            node
-            and request.count
-            and chip.name in node.inventories
-            and chip.keys.allocated not in pod.annotations
-        ):
+    with suppress(InputError):
+        if resource := node and ungranted(pod, pod.annotations, node, cache.settings.catalogue):
             return (
-                f"it asks for {chip.count_resource} but has no grant, so the plugin may have given it "
+                f"it asks for {resource} but has no grant, so the plugin may have given it "
                 "another pod's devices; create it again, with npugate as its scheduler"
             )
     return None
@@ -207,7 +203,9 @@ def _overbooked(state: NodeState) -> Iterator[Fault]:
                 yield Fault("overbooked", state.info.name, None, None, message)
 
 
-def _allocation_faults(allocation: Allocation, state: NodeState) -> Iterator[Fault]:
+def _allocation_faults(
+    allocation: Allocation, state: NodeState, scheduler: str | None, settings: Settings
+) -> Iterator[Fault]:
     def fault(check: str, message: str) -> Fault:
         return Fault(check, allocation.node, allocation.namespace, allocation.name, message)
 
@@ -232,13 +230,20 @@ def _allocation_faults(allocation: Allocation, state: NodeState) -> Iterator[Fau
                 )
         elif inventory and inventory.chip.paired:
             dies[share.chip, share.position, device.module] += 1
-    for (chip, position, module), held in dies.items():
-        if held == 1:
-            container = quoted(allocation.containers[position])
-            yield fault(
-                "half-module",
-                f"container {container} has one die of {chip} module {module}, which cannot work alone",
-            )
+    if halves := [key for key, held in dies.items() if held == 1]:
+        chip, position, _ = halves[0]
+        modules = ", ".join(str(module) for *owner, module in halves if owner == [chip, position])
+        is_unlisted = scheduler not in (
+            *ADOPTED_SCHEDULERS,
+            settings.scheduler_name,
+            *settings.policy.allocate_for,
+        )
+        fix = f"{PAIRING_FIX.format(scheduler)}, and " * is_unlisted
+        yield fault(
+            "half-module",
+            f"container {quoted(allocation.containers[position])} has one die of {chip} "
+            f"module{'s' * (',' in modules)} {modules}, which cannot work alone; {fix}create the pod again",
+        )
 
 
 def _staleness(

@@ -77,7 +77,9 @@ def explain(
         return Explanation(label, "no device", "it asks for no device in the catalogue")
     summary, scheduler = outcome.detail, pod.spec.scheduler_name or "default-scheduler"
     summary += f". But {outcome.warning}" if outcome.warning else ""
-    if scheduler != cache.settings.scheduler_name:
+    if scheduler in cache.settings.policy.allocate_for:
+        summary += f". {scheduler} chooses its node, and npugate its devices there"
+    elif scheduler != cache.settings.scheduler_name:
         summary += f". But its scheduler is {scheduler}, so {cache.settings.scheduler_name} will not place it"
     [itself] = read_replicas([replace(batch, count=1)], cache)
     group = alone(itself.pod, cache.nodes_for(itself.pod))

@@ -8,17 +8,17 @@ the namespace's other Bindings that may be under way, and are not counted, are v
 """
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from webhook.filter.options import Options
+from webhook.filter.one_node import options_on
 from webhook.kube.api import ApiError, resource_path
 from webhook.kube.informers import Informers
 from webhook.kube.pods import get_pod, node_label, patch_pod, touch_pod
 from webhook.model.allocation import Allocation
 from webhook.model.demand import PendingPod
 from webhook.model.errors import InputError
-from webhook.model.group import alone
 from webhook.model.node import NodeInfo
 from webhook.model.reservation import Purpose
 from webhook.scheduler.lock import NodeLocks
@@ -36,13 +36,17 @@ BIND_SECONDS = 20
 _UNDO_SECONDS = 5
 RESERVATION_SECONDS = 30
 
-_BINDING_SECONDS = 5
+BINDING_SECONDS = 5
 _RIVAL_GRACE_SECONDS = 2
 _RELEASE_SECONDS = 0.2
 _PLUGIN_RELEASE_SECONDS = 3
 _POLL_SECONDS = 1
 _STALLED_SECONDS = 10
 _SHUNNED_SECONDS = 15
+
+
+# Has a pod's Binding stored with these annotations, at the version that the pod has here, or raises.
+StoreBinding = Callable[[Pod, dict[str, str]], Awaitable[None]]
 
 
 class BindError(Exception):
@@ -76,16 +80,21 @@ class Binder:
         )
         return frozenset((*self._timed_out, *unserved))
 
-    async def bind(self, request: BindRequest, patience: float = BIND_SECONDS) -> Allocation | None:
-        """Binds a pod and returns what it got. It waits past BIND_SECONDS only while its queue moves."""
+    async def bind(
+        self, request: BindRequest, patience: float = BIND_SECONDS, store: StoreBinding | None = None
+    ) -> Allocation | None:
+        """Binds a pod and returns what it got. It waits past BIND_SECONDS only while its queue moves.
+
+        With `store`, the pod has devices, and its Binding is one that another scheduler has posted.
+        """
         clock, reserved = asyncio.get_running_loop().time, self._reservations.binding_of(request.uid)
         if reserved:
             self._reservations.for_binding(reserved, self._informers.now() + patience + 2 * _UNDO_SECONDS)
-        attempt = _Attempt(self._informers, self._locks, self._reservations, request)
+        attempt = _Attempt(self._informers, self._locks, self._reservations, request, store)
         line, latest = self._lines.setdefault(request.node, _NodeQueue()), clock() + patience
         try:
             async with asyncio.timeout(BIND_SECONDS) as waiting:
-                if not (reserved and reserved.shares) and await attempt.bind_if_plain():
+                if not (store or (reserved and reserved.shares)) and await attempt.bind_if_plain():
                     return None
                 line.deadlines[waiting] = latest
                 try:
@@ -111,11 +120,17 @@ class Binder:
 
 class _Attempt:
     def __init__(
-        self, informers: Informers, locks: NodeLocks, reservations: Reservations, request: BindRequest
+        self,
+        informers: Informers,
+        locks: NodeLocks,
+        reservations: Reservations,
+        request: BindRequest,
+        store: StoreBinding | None,
     ) -> None:
         self._informers, self._cache, self._api = informers, informers.cache, informers.api
         self._locks, self._reservations = locks, reservations
         self._request = request
+        self._store = store or self._post_binding
         self._pod = (request.namespace, request.name)
         self._touched = self._may_hold_lock = False
         self._allocated: Allocation | None = None
@@ -161,7 +176,7 @@ class _Attempt:
             return self._is_bound_here(pod)
         pending = read_pending_pod(pod, self._cache.settings)
         if pending is None or not pending.demand.chips:
-            await self._post_binding(pod, {})
+            await self._store(pod, {})
             return True
         self._check_plan(pod)
         await self._informers.catch_up(pod.version, request.node, request.namespace)
@@ -182,7 +197,7 @@ class _Attempt:
         now = self._informers.now()
         self._reservations.for_binding(allocation, now + RESERVATION_SECONDS)
         try:
-            await self._post_binding(pod, binding_annotations(allocation, info, catalogue, now))
+            await self._store(pod, binding_annotations(allocation, info, catalogue, now))
         except ApiError as error:
             if error.status != 409:
                 raise
@@ -205,15 +220,14 @@ class _Attempt:
                 done.add(rival.uid)
 
     def _fit(self, info: NodeInfo, pending: PendingPod) -> Allocation:
-        group = alone(pending, {info.name}, passed_filters=True)
-        simulation = self._informers.simulation().as_seen_by(group)
+        simulation = self._informers.simulation()
         # Room that was reserved for a waiter since the filter is kept from later pods, not from this one.
         if self._reservations.binding_of(pending.uid):
             for other in self._cache.reservations.idle.values():
                 if other.purpose == Purpose.WAITER and other.allocation.node == info.name:
                     simulation.remove(other.allocation)
         simulation.with_node(info)
-        options = Options(simulation, group.members[0])
+        options = options_on(simulation, pending, info.name)
         if why := options.refusal(info.name):
             raise BindError(f"no longer fits on {info.name}: {why.text}")
         return options.allocation_on(info.name)
@@ -225,7 +239,7 @@ class _Attempt:
         target = {"apiVersion": "v1", "kind": "Node", "name": self._request.node}
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
         await self._api.request(
-            "POST", resource_path("pods", *self._pod) + "/binding", binding, None, _BINDING_SECONDS
+            "POST", resource_path("pods", *self._pod) + "/binding", binding, None, BINDING_SECONDS
         )
 
     def _plugin_is_busy(self) -> bool:

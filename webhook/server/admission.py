@@ -23,14 +23,20 @@ from webhook.wire import review
 from webhook.wire.review import MAX_BODY, AdmissionRequest
 
 
-class Forecaster(Protocol):
+class Cluster(Protocol):
+    """The answers that need a view of the cluster."""
+
     def forecast(self, request: AdmissionRequest, verdict: Verdict) -> list[str]:
         """The warnings for an admitted request on whether its pods will run."""
 
     async def scaling(self, request: AdmissionRequest) -> Verdict: ...
 
+    async def binding(self, request: AdmissionRequest) -> Verdict: ...
 
+
+_BINDINGS = "/mutate/bindings"
 _STAGES = {
+    _BINDINGS: Stage(allocations_only=True),
     "/mutate": Stage(mutates=True),
     "/validate": Stage(validates=True),
     "/webhook": BOTH,
@@ -45,7 +51,7 @@ log = logging.getLogger(__name__)
 
 class AdmissionApp:
     def __init__(self, settings: Callable[[], Settings], registry: CollectorRegistry) -> None:
-        self.forecaster: Forecaster | None = None
+        self.cluster: Cluster | None = None
         self._settings = settings
         self._bodies = BodyReader(MAX_BODY, budget=4 * MAX_BODY)
         # One at a time and off the event loop, so that ordinary reviews go on beside them.
@@ -86,8 +92,11 @@ class AdmissionApp:
                 asked, verdict = await self._review_large(body, _STAGES[route])
             else:
                 asked, verdict = self._review(body, _STAGES[route])
-            if asked.sub_resource == "scale" and self.forecaster:
-                verdict = await self.forecaster.scaling(asked)
+            if asked.sub_resource == "scale" and self.cluster:
+                verdict = await self.cluster.scaling(asked)
+            elif route == _BINDINGS:
+                no_cluster = "npugate needs a cluster to judge a Binding; add --in-cluster or --kubeconfig"
+                verdict = await self.cluster.binding(asked) if self.cluster else no_cluster
         except (RefusedBody, InputError) as error:
             self._requests(route, "malformed").inc()
             log.info("malformed request", extra={"route": route, "cause": str(error)})
@@ -134,18 +143,18 @@ class AdmissionApp:
         # A pod with a foreign name may be sent to no route but /mutate.
         # Nobody reads the warnings on what a controller makes.
         if (
-            self.forecaster
+            self.cluster
             and (verdict.foreign or (verdict.pods and _STAGES[route].validates))
             and (asked.dry_run or not any(batch.pod.controller for batch in verdict.pods))
         ):
-            warnings[:0] = self._forecast(self.forecaster, asked, verdict)
+            warnings[:0] = self._forecast(self.cluster, asked, verdict)
         self._record(route, "patched" if verdict.patch else "allowed", asked, None)
         return review.allowed(asked.uid, warnings, verdict.patch)
 
     @staticmethod
-    def _forecast(forecaster: Forecaster, asked: AdmissionRequest, verdict: Verdict) -> list[str]:
+    def _forecast(cluster: Cluster, asked: AdmissionRequest, verdict: Verdict) -> list[str]:
         try:
-            return forecaster.forecast(asked, verdict)
+            return cluster.forecast(asked, verdict)
         except Exception:  # Advice must never change a verdict.
             log.exception("forecast failed", extra={"uid": asked.uid})
             return []

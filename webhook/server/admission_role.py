@@ -4,6 +4,7 @@ import logging
 from functools import partial
 
 from msgspec import Struct
+from starlette.routing import Route
 
 from webhook.model.errors import InputError
 from webhook.server.admission import AdmissionApp
@@ -20,16 +21,20 @@ class ManagedCertificate(Struct):
     lifetime: float
 
 
-async def serve_admission(options: RoleOptions, managed: ManagedCertificate | None) -> None:
+async def serve_admission(
+    options: RoleOptions, managed: ManagedCertificate | None, lock_timeout: float
+) -> None:
     role = Role(options)
     pair = role.serving_pair()
     admission = AdmissionApp(lambda: role.settings, role.registry)
     listener = Listener(admission.app, options.listen, pair.context, options.drain)
-    api = await role.connect()
+    api, routes = await role.connect(), []
     if api:
-        from webhook.server.forecasting import ClusterForecaster
+        from webhook.server.cluster_view import ClusterView
 
-        admission.forecaster = ClusterForecaster(role, api)
+        admission.cluster = view = ClusterView(role, api, lock_timeout)
+        # Volcano cannot be given a CA, so it asks on the status port, where nothing can be changed.
+        routes.append(Route("/volcano/predicate", view.predicate, methods=["POST"]))
     if managed:
         if api is None:
             raise InputError("--tls-secret needs a cluster; add --in-cluster or --kubeconfig")
@@ -54,4 +59,4 @@ async def serve_admission(options: RoleOptions, managed: ManagedCertificate | No
         _, certificate, key = development_pair(list(hosts))
         pair.load(certificate, key)
         log.warning("made a development certificate, which no cluster trusts; give --tls-cert and --tls-key")
-    await role.serve(listener, lambda: pair.problem)
+    await role.serve(listener, lambda: pair.problem, routes=routes)

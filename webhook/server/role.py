@@ -175,7 +175,7 @@ class Role:
 
 
 def _of_cache(settings: Settings) -> object:
-    return settings.catalogue, settings.policy.super_pod_label
+    return settings.catalogue, settings.policy.super_pod_label, settings.policy.allocate_for
 
 
 def _read_pem(path: str) -> bytes:

@@ -117,7 +117,8 @@ class ClusterCache:
         """In words, what may keep a pod off a node of `nodes_for` that has room for it."""
         judged = {VOLUMES: self.volumes.are_known, ANTI_AFFINITY: pod.host.one_to_a_node}
         drawn = [f"{name}, which DRA serves" for name, _ in pod.host.requests if self.is_served_by_dra(name)]
-        return [word for word in pod.host.unjudged if not judged.get(word)] + drawn
+        theirs = [f"{pod.scheduler}'s own rules"] * (pod.scheduler in self.settings.policy.allocate_for)
+        return [word for word in pod.host.unjudged if not judged.get(word)] + drawn + theirs
 
     def is_served_by_dra(self, resource: str) -> bool:
         """Whether a DeviceClass may serve an extended resource on a node that does not list it."""

@@ -57,7 +57,7 @@ def read_pending_pod(pod: Pod, settings: Settings) -> PendingPod | None:
             node_policy == "spread", order, _read_or(read_weights, annotations.get(keys.WEIGHTS), Weights())
         ),
     )
-    host = read_needs(pod, containers, settings.catalogue)
+    host, scheduler = read_needs(pod, containers, settings.catalogue), pod.spec.scheduler_name or ""
     return PendingPod(
         pod.uid,
         pod.namespace,
@@ -65,13 +65,13 @@ def read_pending_pod(pod: Pod, settings: Settings) -> PendingPod | None:
         demand,
         containers=tuple([container.name for container in containers]),
         priority=pod.spec.priority or 0,
-        may_preempt=pod.spec.preemption_policy != "Never",
+        may_preempt=pod.spec.preemption_policy != "Never" and scheduler not in settings.policy.allocate_for,
         host=host,
         created=max(
             read_time(pod.meta.creation_timestamp) or 0.0,
             read_unix_time(annotations.get(keys.UNGATED_AT)) or 0.0,
         ),
-        scheduler=pod.spec.scheduler_name or "",
+        scheduler=scheduler,
         gang=gang,
         workload=read_workload_ref(pod),
         scopes=read_scopes(pod, host.requests),

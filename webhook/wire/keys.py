@@ -46,7 +46,9 @@ ATTEMPT = "npugate.io/attempt"
 BINDING_PREFIX = "bind-"  # Starts an attempt that a Binding may follow.
 
 UNGATED_AT = "npugate.io/ungated-at"
-WRITTEN_HERE = frozenset((ORIGINAL_REQUEST, ATTEMPT, UNGATED_AT, WORKLOAD, WORKLOAD_GANG))
+# Volcano copies a pod's annotations to its Binding, where this one tells the API server to call npugate.
+ALLOCATE_FOR = "npugate.io/allocate-for"
+WRITTEN_HERE = frozenset((ORIGINAL_REQUEST, ATTEMPT, UNGATED_AT, WORKLOAD, WORKLOAD_GANG, ALLOCATE_FOR))
 FOR_GANGS = (GANG, GANG_SIZE, RANK, SP_BLOCK)
 _FOR_ANY_POD = (
     *FOR_GANGS,

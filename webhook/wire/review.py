@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from webhook.model.errors import InputError
 from webhook.model.text import shortened
 from webhook.wire.limits import check_depth, decode_json
-from webhook.wire.objects import Pod
+from webhook.wire.objects import Object, Pod
 
 MAX_BODY = 7 * 2**20
 
@@ -63,6 +63,15 @@ class _PodReview(_Review, gc=False):
     request: PodCreation
 
 
+class _Target(Struct, gc=False):
+    name: str
+
+
+class Binding(Object, kw_only=True):
+    target: _Target
+
+
+_BINDINGS = msgspec.json.Decoder(Binding)
 _REVIEWS, _POD_REVIEWS = msgspec.json.Decoder(_Review), msgspec.json.Decoder(_PodReview)
 _POD = GroupKind("", "Pod")
 
@@ -90,6 +99,13 @@ def _pod_review(body: bytes) -> _Review | None:
         if request.kind == _POD and request.operation == "CREATE" and not request.sub_resource
         else None
     )
+
+
+def read_binding(request: AdmissionRequest) -> Binding:
+    binding = decode_json(request.object, _BINDINGS, "a Binding")
+    if not (binding.name and binding.target.name and request.namespace):
+        raise InputError("not a Binding: it needs a namespace, a name and a target")
+    return binding
 
 
 def allowed(uid: str, warnings: list[str], patch: list[dict[str, Any]]) -> bytes:

@@ -40,7 +40,8 @@ admission:
 scheduler:
   # false installs admission only, in front of another scheduler.
   enabled: true
-  # The schedulerName that device pods are given. Empty means npugate, or hami-scheduler with admission only.
+  # The schedulerName that device pods are given. Empty means npugate. With admission only, it means
+  # the first of policy.allocateFor, or else hami-scheduler.
   name: ""
   replicas: 2
   # Lets a pod that does not fit evict pods of lower priority, and grants the right to evict.

@@ -17,7 +17,7 @@ _READERS: dict[str, Callable[[str], object]] = {
 
 def check(subject: Subject) -> Findings:
     annotations = subject.annotations
-    for key, read in _READERS.items() if annotations and subject.placed_here else ():
+    for key, read in _READERS.items() if annotations and subject.allocated_here else ():
         if text := annotations.get(key):
             try:
                 read(text)

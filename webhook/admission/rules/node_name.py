@@ -5,7 +5,7 @@ from webhook.model.text import quoted
 
 
 def check(subject: Subject) -> Findings:
-    if subject.placed_here and (node := subject.pod.spec.node_name):
+    if subject.allocated_here and (node := subject.pod.spec.node_name):
         problem = f"nodeName is {quoted(node)}, which skips the scheduler that grants devices"
         yield Finding(("spec", "nodeName"), problem, "use a nodeSelector on kubernetes.io/hostname")
 

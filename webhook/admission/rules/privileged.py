@@ -4,7 +4,7 @@ from webhook.model.findings import Finding
 
 
 def check(subject: Subject) -> Findings:
-    for container in subject.containers if subject.placed_here else ():
+    for container in subject.containers if subject.allocated_here else ():
         context = container.spec.security_context
         if context and context.privileged:
             yield Finding(

@@ -18,7 +18,7 @@ def check(job: Job) -> Findings:
     for subject in job.subjects:
         if (
             SP_BLOCK in subject.annotations
-            and subject.placed_here
+            and subject.allocated_here
             and subject.schedules_gangs
             and not subject.in_gang
             and whole_number(subject.annotations[SP_BLOCK]) != _devices(subject)

@@ -12,7 +12,7 @@ def check(subject: Subject) -> Findings:
         container = seen = request.container
         for index, entry in enumerate(container.spec.env or ()):
             # Huawei's scheduler writes the devices to an annotation, and its pods read them from there.
-            if entry.name == VISIBLE_DEVICES and (subject.ours or not entry.value_from):
+            if entry.name == VISIBLE_DEVICES and (subject.allocated_here or not entry.value_from):
                 problem = f"{VISIBLE_DEVICES} is set, which overrides the devices granted"
                 yield Finding((*container.path, "env", index), problem, "remove it", container.name)
 

@@ -80,6 +80,15 @@ object.metadata.?labels[?"hami.io/vgpu-node"] != oldObject.metadata.?labels[?"ha
     {{ include "npugate.cel.rowsKey" . }} && after[?key] != before[?key]))))
 {{- end }}
 
+{{/* A Binding with admission's mark, or with Volcano's own rows for a pod that missed it. Takes the catalogue. */}}
+{{- define "npugate.cel.showsDevicePod" -}}
+{{- $keys := list "npugate.io/allocate-for" }}
+{{- range .chips }}
+  {{- $keys = append $keys (printf "hami.io/%s-devices-allocated" .) }}
+{{- end }}
+{{- include "npugate.cel.list" $keys }}.exists(key, key in object.metadata.?annotations.orValue({}))
+{{- end }}
+
 {{- define "npugate.cel.trusted" -}}
 {{- $trusted := (include "npugate.policy" . | fromYaml).trusted }}
 {{- $prefixes := list }}

@@ -13,6 +13,11 @@
     {{- $_ = set $scope.rules $rule ($action | default "off") }}
   {{- end }}
 {{- end }}
+{{- if and .Values.scheduler.enabled (has (include "npugate.schedulerName" .) ($policy.allocateFor | default list)) }}
+  {{- fail "policy.allocateFor lists npugate's own scheduler: list only others" }}
+{{- else if and $policy.allocateFor (not $policy.vendors) }}
+  {{- fail "policy.allocateFor is for HAMi's plugins, but policy.vendors is empty: keep one of the two" }}
+{{- end }}
 {{- $trusted := dict
   "serviceAccountNamespaces" (list "kube-system" "volcano-system")
   "groups" (list "system:nodes" "system:masters" "kubeadm:cluster-admins")
@@ -26,6 +31,14 @@
   {{- $_ = set $policy "nodeSelectors" (list (dict "vendors" (list "ascend") "labels" (dict "ascend" "on"))) }}
 {{- end }}
 {{- toYaml $policy }}
+{{- end }}
+
+{{/* Not empty if the rule no-grant is on anywhere. */}}
+{{- define "npugate.judgesBindings" -}}
+{{- $policy := include "npugate.policy" . | fromYaml }}
+{{- range append (values ($policy.namespaces | default dict)) $policy }}
+  {{- if ne (dig "rules" "no-grant" "off" .) "off" }}true{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* Where the device plugin's own config is, as NAMESPACE/NAME/KEY. */}}

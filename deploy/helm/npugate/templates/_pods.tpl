@@ -27,7 +27,8 @@ admission{{ if .Values.scheduler.enabled }} scheduler{{ end }}
 {{- end }}
 
 {{- define "npugate.schedulerName" -}}
-{{ .Values.scheduler.name | default (ternary "npugate" "hami-scheduler" .Values.scheduler.enabled) }}
+{{- $other := .Values.policy.allocateFor | default (list "hami-scheduler") | first }}
+{{- .Values.scheduler.name | default (ternary "npugate" $other .Values.scheduler.enabled) }}
 {{- end }}
 
 {{/* The Deployment's spec up to its containers. Takes (list $ ROLE ANNOTATIONS). */}}
@@ -120,6 +121,7 @@ readinessProbe:
 - --device-config-file=/etc/npugate/config/device-config.yaml
 - --in-cluster
 - --namespace={{ .Release.Namespace }}
+- --node-lock-timeout={{ .Values.scheduler.nodeLockTimeout }}
 - --log-level={{ .Values.logLevel }}
 {{- range include "npugate.settingsFlags" . | splitList "\n" }}
 - {{ . }}

@@ -1,4 +1,4 @@
-{{- if and .Values.scheduler.enabled .Values.scheduler.priorityLevel }}
+{{- if and (or .Values.scheduler.enabled .Values.policy.allocateFor) .Values.scheduler.priorityLevel }}
 # Under load the API server then serves the scheduler as it does kube-scheduler, ahead of other accounts.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
@@ -14,6 +14,11 @@ spec:
     - subjects:
         - kind: ServiceAccount
           serviceAccount: {name: npugate-scheduler, namespace: {{ .Release.Namespace | quote }}}
+        {{- if .Values.policy.allocateFor }}
+        # Bindings that wait for admission hold their seats, so its own calls must not queue behind them.
+        - kind: ServiceAccount
+          serviceAccount: {name: npugate-admission, namespace: {{ .Release.Namespace | quote }}}
+        {{- end }}
       resourceRules:
         - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
 {{- end }}

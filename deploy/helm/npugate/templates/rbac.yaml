@@ -42,6 +42,14 @@ rules:
   {{- if .Values.kueue.enabled }}
   {{- include "npugate.readsKueue" . | nindent 2 }}
   {{- end }}
+  {{- if .Values.policy.allocateFor }}
+  # To grant devices in another scheduler's Binding, it locks the node and moves the pod's version on.
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, patch]}
+  {{- end }}
+  {{- if or .Values.policy.allocateFor (include "npugate.judgesBindings" .) }}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- end }}
   {{- if .Values.admission.workloadGroups }}
   # kubectl scale sends only a count, so the workload is read for its pods.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}

@@ -42,7 +42,6 @@ spec:
             - scheduler
             - --listen=127.0.0.1:9444
             {{- include "npugate.args" . | nindent 12 }}
-            - --node-lock-timeout={{ .Values.scheduler.nodeLockTimeout }}
             - --metrics-lease=npugate-metrics
             - --plugin-config={{ include "npugate.pluginConfig" . }}
             {{- if and .Values.scheduler.legacyMetrics .Values.scheduler.compactMetrics }}

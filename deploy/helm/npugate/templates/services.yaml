@@ -44,7 +44,11 @@ spec:
       {{- end }}
     {{- end }}
     - ports: [{port: 9395, protocol: TCP}]
-      from: {{ prepend $.Values.networkPolicy.statusFrom (dict "podSelector" dict) | toJson }}
+      {{- $peers := prepend $.Values.networkPolicy.statusFrom (dict "podSelector" dict) }}
+      {{- if and (eq $role "admission") (has "volcano" ($.Values.policy.allocateFor | default list)) }}
+      {{- $peers = append $peers (dict "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" "volcano-system"))) }}
+      {{- end }}
+      from: {{ toJson $peers }}
 {{- end }}
 {{- end }}
 {{- if .Values.serviceMonitor.enabled }}

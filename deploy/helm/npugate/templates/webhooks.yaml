@@ -1,7 +1,7 @@
 {{- /* What all the webhooks share. Takes (list $ CA-BUNDLE PATH). */}}
 {{- define "npugate.webhook" -}}
 admissionReviewVersions: [v1]
-sideEffects: None
+sideEffects: {{ ternary "NoneOnDryRun" "None" (eq (last .) "/mutate/bindings") }}
 clientConfig:
   service: {name: npugate-admission, namespace: {{ (first .).Release.Namespace | quote }}, port: 443, path: {{ last . }}}
   {{- /* Left out where a controller fills it in, so that an upgrade or an apply leaves it alone. */}}
@@ -20,6 +20,14 @@ objectSelector:
 {{- define "npugate.podCreates" -}}
 rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+{{- end }}
+
+{{- define "npugate.othersBindings" -}}
+rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
+matchConditions:
+  - name: by-another-scheduler
+    expression: request.userInfo.?username.orValue("") != "system:serviceaccount:{{ .Release.Namespace }}:npugate-scheduler"
 {{- end }}
 
 {{- define "npugate.webhookMetadata" -}}
@@ -126,6 +134,36 @@ webhooks:
           (request.resource.group != "apps" || request.resource.resource == "statefulsets")
       - name: new-or-changed-spec
         expression: request.operation == "CREATE" || object.?spec != oldObject.?spec
+  {{- $served := .Values.policy.allocateFor | default list }}
+  {{- $showsDevicePod := ternary (include "npugate.cel.showsDevicePod" $catalogue) "false" (not (empty $served)) }}
+  {{- if $served }}
+  - name: bindings.mutate.npugate.io
+    {{- include "npugate.webhook" (list . $ca "/mutate/bindings") | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 30
+    {{- include "npugate.othersBindings" . | nindent 4 }}
+      - name: shows-a-device-pod
+        expression: |-
+          {{- $showsDevicePod | nindent 10 }}
+  {{- end }}
+  {{- /* Only Volcano's Bindings show what their pod is. Any other may be a plain pod's, so it is never blocked. */}}
+  {{- $unshown := without $served "volcano" }}
+  {{- if or $unshown (include "npugate.judgesBindings" .) }}
+  - name: other-bindings.mutate.npugate.io
+    {{- include "npugate.webhook" (list . $ca "/mutate/bindings") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: {{ ternary 3 30 (empty $unshown) }}
+    {{- include "npugate.othersBindings" . | nindent 4 }}
+      - name: shows-no-device-pod
+        expression: |-
+          {{- printf "!(%s)" $showsDevicePod | nindent 10 }}
+      {{- if not (include "npugate.judgesBindings" .) }}
+      - name: not-by-kube-scheduler-or-volcano
+        expression: |-
+          request.userInfo.?username.orValue("") != "system:kube-scheduler" &&
+          !("scheduling.k8s.io/group-name" in object.metadata.?annotations.orValue({}))
+      {{- end }}
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -1,22 +1,30 @@
-"""Gives the admission role a view of the cluster, for its "will it run?" warning alone."""
+"""Gives the admission role a view of the cluster, for its forecasts and other schedulers' Bindings."""
 
+import asyncio
 import logging
 import time
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
+from starlette.requests import Request
+from starlette.responses import Response
 
 from webhook.admission.review import review_scaling
 from webhook.admission.verdict import Verdict
 from webhook.kube.api import Api, ApiError, resource_path
 from webhook.kube.informers import Informers
 from webhook.kube.watch import decode
+from webhook.model.errors import InputError
 from webhook.model.policy import Settings
+from webhook.model.reasons import Refusal
 from webhook.report.forecast import forecast
+from webhook.scheduler.allocator import Allocator
 from webhook.server.collectors import WatchCollector
 from webhook.server.role import Role
-from webhook.wire.review import AdmissionRequest
+from webhook.server.transport import BodyReader, RefusedBody
+from webhook.wire.review import MAX_BODY, AdmissionRequest
+from webhook.wire.volcano import predicate_result, read_predicate
 
 # Advice may take this share of a replica's time, after a first burst, so that it cannot starve verdicts.
 _SHARE = 0.25
@@ -27,12 +35,15 @@ _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 log = logging.getLogger(__name__)
 
 
-class ClusterForecaster:
-    def __init__(self, role: Role, api: Api) -> None:
+class ClusterView:
+    def __init__(self, role: Role, api: Api, lock_timeout: float) -> None:
         self._api = api
         self._role = role
         self._paid_off_at = 0.0
+        self._lock_timeout = lock_timeout
+        self._bodies = BodyReader(MAX_BODY, budget=2 * MAX_BODY)
         self._informers = Informers(api, role.settings, time.time)
+        self._allocator = Allocator(self._informers, lock_timeout)
         role.registry.register(WatchCollector(lambda: self._informers))
         role.jobs.append(lambda: role.for_each_catalogue(self._watch))
 
@@ -65,6 +76,22 @@ class ClusterForecaster:
         verdict = review_scaling(request, found["items"][0] | kind, self._role.settings)
         return replace(verdict, denials=[], warnings=verdict.denials + verdict.warnings)
 
+    async def binding(self, request: AdmissionRequest) -> Verdict:
+        return await self._allocator.review(request, self._role.settings)
+
+    async def predicate(self, request: Request) -> Response:
+        """Serves the predicate of Volcano's extender plugin, which shows a cause only under status 200."""
+        why: Refusal | str | None = None
+        try:
+            if self._role.settings.policy.allocate_for:
+                why = self._allocator.predicate(read_predicate(await self._bodies.read(request)))
+        except (InputError, RefusedBody) as error:
+            why = str(error)
+        return Response(predicate_result(why), media_type="application/json")
+
     async def _watch(self, settings: Settings) -> None:
         self._informers = Informers(self._api, settings, time.time)
-        await self._informers.run()
+        self._allocator = Allocator(self._informers, self._lock_timeout)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._informers.run())
+            tasks.create_task(self._allocator.run())
