@@ -47,10 +47,22 @@ def set_status(site, stored, status):
     return site.api.patch(f"{site.api.path(stored)}/status", {"status": status})
 
 
-def with_quota(site, name, pods=1, container=WHOLE, admitted=None, age=0, flavor="none", **annotations):
+def with_quota(
+    site,
+    name,
+    pods=1,
+    container=WHOLE,
+    admitted=None,
+    age=0,
+    flavor="none",
+    least=None,
+    check="npugate",
+    **annotations,
+):
     """The Workload of a Job, as it is once Kueue has reserved its quota."""
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": True}
     pod_set = {"name": "main", "count": pods, "template": template(site, container, **annotations)}
+    pod_set |= {"minCount": least} if least else {}
     metadata = {"name": name, "namespace": site.name, "ownerReferences": [owner]}
     stored = site.api.create(
         {"apiVersion": KUEUE, "kind": "Workload", "metadata": metadata, "spec": {"podSets": [pod_set]}}
@@ -65,7 +77,7 @@ def with_quota(site, name, pods=1, container=WHOLE, admitted=None, age=0, flavor
     status = {
         "admission": {"clusterQueue": site.name, "podSetAssignments": [assignment]},
         "conditions": [entry("QuotaReserved", age)],
-        "admissionChecks": [{"name": "npugate", "state": "Pending", "message": ""}],
+        "admissionChecks": [{"name": check, "state": "Pending", "message": ""}],
     }
     return set_status(site, stored, status)
 
@@ -142,6 +154,58 @@ def test_what_waiting_cannot_change_is_answered_at_once(site, extender, pods, co
     assert "podSetUpdates" not in answered(site, with_quota(site, "j", pods, container), state, why)
 
 
+def test_a_job_that_could_run_with_another_choice_of_kueues_is_not_rejected(site, extender):
+    nodes(site, extender, 1, 2, 2)
+    queue = add_queue(site, {DIES: 64}, flavor={"nodeLabels": {manifests.SUPER_POD: "1"}})
+    answered(site, with_quota(site, "partial", 4, least=2), "Retry", "that Kueue chose")
+    answered(site, with_quota(site, "one", 2, flavor=f"of-{site.name}"), "Rejected", "create it anew")
+    [group] = queue["spec"]["resourceGroups"]
+    group["flavors"].append(group["flavors"][0] | {"name": "other"})
+    site.api.patch(site.api.path(queue), {"spec": {"resourceGroups": [group]}})
+    answered(site, with_quota(site, "barrier", container={C910: 2}), "Ready")
+    answered(site, with_quota(site, "two", 2, flavor=f"of-{site.name}"), "Retry", "that Kueue chose")
+
+
+def test_the_defaults_of_a_limit_range_count(site, extender):
+    limits = {"limits": [{"type": "Container", "default": {DIES: "1"}}]}
+    metadata = {"name": "defaults", "namespace": site.name}
+    site.api.create({"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata, "spec": limits})
+    nodes(site, extender, None)
+    answered(site, with_quota(site, "j", container={}), "Rejected", f"Kueue charges 1 of {DIES}")
+
+
+def test_a_job_that_lacks_more_than_room_stays_out_until_it_has_that(site, extender):
+    quota = site.quota({"requests.cpu": "1"})
+    set_status(site, quota, {"hard": {"requests.cpu": "1"}, "used": {"requests.cpu": "0"}})
+    extender.wait_for_node(site.node(C910, 16), C910)
+    stored = with_quota(site, "j", container={C910: 2, "cpu": 2})
+    check = answered(site, stored, "Retry", "quota on requests.cpu")
+    assert check["requeueAfterSeconds"] > 3600
+    due = read_time(check["lastTransitionTime"]) + check["requeueAfterSeconds"]
+    set_status(site, stored, {"requeueState": {"requeueAt": write_time(due)}})
+    answered(site, stored, "Pending")
+    set_status(site, stored, {"admission": None})
+    # With no room either, it must still return, so that Kueue can reclaim for it.
+    site.api.delete("/api/v1/nodes")
+    site.api.delete(site.api.path(quota))
+    wait_for(lambda: not site.api.refresh(stored)["status"]["requeueState"], "the end of its backoff", 15)
+
+
+def test_a_job_for_which_kueue_stopped_others_keeps_its_quota_with_no_reservation(site, extender):
+    nodes(site, extender, None)
+    site.served(site.pod({C910: 2}))
+    answered(site, with_quota(site, "first", age=3601), "Pending", "room that frees up is reserved for it")
+    victim = with_quota(site, "victim", container={})
+    owed = with_quota(site, "owed", check="none yet")
+    stopped = entry("Preempted") | {"message": f"Preempted to accommodate {owed['metadata']['uid']}"}
+    set_status(site, victim, {"conditions": [stopped]})
+    set_status(site, owed, {"admissionChecks": [{"name": "npugate", "state": "Pending", "message": ""}]})
+    answered(site, owed, "Pending", "must wait")
+    time.sleep(5)  # Past the time for which a long waiter is kept on without a reservation.
+    assert check_of(site.api.refresh(owed))["state"] == "Pending"
+    assert not condition(site.api.refresh(owed), "Evicted")
+
+
 def test_a_flavor_keeps_a_workload_on_its_nodes(site, extender, extender_process):
     names = nodes(site, extender, 1, 2)
     add_queue(site, {DIES: 32}, flavor={"nodeLabels": {manifests.SUPER_POD: "2"}})
@@ -166,11 +230,13 @@ def test_a_gang_that_is_admitted_in_part_starts(site, extender):
     placed(site, [site.add_pod(pod) for pod in pods])
 
 
-def test_a_workload_whose_pods_cannot_be_bound_goes_back(site, extender):
-    nodes(site, extender, None)
-    stored = with_quota(site, "j")
+def test_a_workload_whose_pods_cannot_be_bound_or_made_goes_back(site, extender):
+    nodes(site, extender, None, None)
+    stored, podless = with_quota(site, "j"), with_quota(site, "podless")
     start(site, stored, nodeSelector={"no": "node"})()
-    answered(site, stored, "Retry", "its pods were not bound in time")
+    start(site, podless)
+    for each in stored, podless:
+        answered(site, each, "Retry", "its pods were not bound in time")
 
 
 @pytest.mark.parametrize(("share", "goes"), [(16, True), (32, False)], ids=["borrowing", "within its share"])

@@ -190,7 +190,8 @@ class Rig:
         self.preemption = preemption
         plane.start_controllers()
         evicting = {"preemption": preemption, "evictPartialGangs": preemption}
-        release = Release(plane, {"amd": {"enabled": True}, "scheduler": evicting | _TIMES})
+        values = {"amd": {"enabled": True}, "policy": {"allocateFor": ["volcano"]}}
+        release = Release(plane, values | {"scheduler": evicting | _TIMES})
         self.admission = release.start_admission(wait=False)
         self.replicas = [plane.enter(Replica(self)) for _ in range(2)]
         for replica in self.replicas:

@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.faults.checker import Checker, Finding
 from tests.faults.controlled import COLLECTIONS
 from tests.faults.faults import DEATH, Faults, happens
+from tests.faults.other_scheduler import other_scheduler
 from tests.faults.rig import NAMESPACES, Rig
 from tests.faults.scenarios import Scenarios
 from tests.faults.workload import Workload
@@ -61,7 +62,7 @@ class Run:
     def run(self):
         started = time.monotonic()
         rounds = max(1, self.binds // _BINDS_A_ROUND)
-        with self._supervised():
+        with self._supervised(), other_scheduler(self.rig, self.checker, self.seed):
             for number in range(1, rounds + 1):
                 with (
                     self._workload.running(),

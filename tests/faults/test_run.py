@@ -16,5 +16,6 @@ def test_no_fault_breaks_a_rule(control_plane):
     for kind in ("Jobs", "StatefulSets", "OrderedReady StatefulSets"):
         assert run.checker.counts[f"gangs of {kind}"], kind
     assert run.checker.counts["probes"]
+    assert run.checker.counts["binds by another scheduler"]
     for exercised in ("gangs with blocks", "gangs mended", "waiters with a reservation", "containers served"):
         assert run.checker.counts[exercised], exercised

@@ -32,6 +32,7 @@ _GANG_PATIENCE_SECONDS = 15  # Long enough for a reservation to begin, and to be
 _RECENT_SECONDS = 3
 _GANG_SHARE = 0.7
 _CONTROLLED_SHARE = 0.3  # Of the gangs.
+_OTHER_SCHEDULERS_SHARE = 0.3  # Of the lone pods.
 # Pods end above the first fullness, or above the second to make way for one that was refused.
 _FULL, _FULL_ENOUGH = 0.82, 0.7
 
@@ -168,6 +169,8 @@ class Pool:
             return
         if any(container.get("kind") == "init" for container in containers):
             annotations[STAY] = "Init"
+        if priority is None and chance.random() < _OTHER_SCHEDULERS_SHARE:
+            options["schedulerName"] = "volcano"
         name = f"{self.name}-{next(self._serial)}"
         self._created[name] = time.monotonic()
         self._unseen.add(name)

@@ -54,7 +54,7 @@ class Site:
         return self.add_node(manifests.node(self.node_name(), chip, devices, **options))
 
     def add_node(self, node):
-        node["metadata"]["labels"][SITE_LABEL] = self.name
+        node["metadata"]["labels"][SITE_LABEL] = self.node_label
         return self.api.create(node)["metadata"]["name"]
 
     def pod(self, *containers, name=None, **options):

@@ -21,7 +21,7 @@ _AS_A_POD = (
 
 
 def start_volcano_controllers(plane, scheduler_program):
-    """Defines Volcano's resources and its default queue, and starts the controller manager next to it."""
+    """Defines Volcano's resources and its queues, and starts the controller manager next to it."""
     for path in sorted(source_tree(scheduler_program).glob("config/crd/*/bases/*.yaml")):
         define_crd(plane, yaml.load(path.read_text(), yaml.CSafeLoader))
     plane.start_controllers()
@@ -29,7 +29,8 @@ def start_volcano_controllers(plane, scheduler_program):
     metadata = {"name": "hami-scheduler-device", "namespace": "kube-system"}
     plane.api.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
     kind = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue"}
-    queue = plane.api.create(kind | {"metadata": {"name": "default"}, "spec": {"weight": 1}})
+    for name in "root", "default":
+        queue = plane.api.create(kind | {"metadata": {"name": name}, "spec": {"weight": 1}})
     program = scheduler_program.with_name("vc-controller-manager")
     args = [program, f"--kubeconfig={plane.kubeconfig}", "--leader-elect=false", "--kube-api-qps=500"]
     plane.process("vc-controller-manager", args).start()
@@ -55,7 +56,7 @@ def volcano_scheduler(plane, program, status_url=None, actions=None, args=()):
         f"--scheduler-conf={folder / 'config/scheduler.conf'}",
         f"--kubeconfig={plane.write_kubeconfig(account)}",
         "--leader-elect=false",
-        "--enable-cache-dumper=false",
+        "--cache-dumper=false",
         *args,
     ]
     address = urlsplit(plane.url)

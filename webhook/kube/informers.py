@@ -20,6 +20,7 @@ from webhook.wire.kueue import API_VERSION, QUEUE_KINDS, Workload
 from webhook.wire.objects import (
     NATIVE_POD_GROUP,
     DeviceClass,
+    LimitRange,
     Node,
     Pod,
     PodGroup,
@@ -53,7 +54,7 @@ log = logging.getLogger(__name__)
 class Informers:
     """The watches that fill one cache. Another catalogue needs new ones, to read every object again."""
 
-    def __init__(self, api: Api, settings: Settings, clock: Clock, with_volumes: bool = False) -> None:
+    def __init__(self, api: Api, settings: Settings, clock: Clock, for_scheduler: bool = False) -> None:
         self.api = api
         self.now = clock
         self.cache = cache = ClusterCache(settings)
@@ -85,9 +86,11 @@ class Informers:
         )
         self._successes = Watch(api, "pods", successes, self._progressed, query=SUCCEEDED_MEMBERS)
         stored: list[tuple[Store[Any], tuple[str, type[Any], str]]] = [(cache.device_classes, DEVICE_CLASSES)]
-        stored += zip(cache.volumes.stores, VOLUME_KINDS, strict=True) if with_volumes else ()
+        stored += zip(cache.volumes.stores, VOLUME_KINDS, strict=True) if for_scheduler else ()
         if settings.kueue:
             stored += [(cache.queues.stores[kind], (*QUEUE_KINDS[kind], KUEUE)) for kind in QUEUE_KINDS]
+        if settings.kueue and for_scheduler:
+            stored.append((cache.limit_ranges, ("limitranges", LimitRange, "api/v1")))
         self._stores = [
             (store, Watch(api, plural, sink_of(kind, store), self._progressed, group, optional=True))
             for store, (plural, kind, group) in stored

@@ -1,5 +1,6 @@
 """Turns a Workload of Kueue's into the pods that it will have, and those into one group."""
 
+from collections import Counter
 from copy import deepcopy
 from typing import Any
 
@@ -54,13 +55,21 @@ def lacks_metadata(workload: Workload, pod_sets: list[PodsAlike]) -> bool:
     return is_bare and any(each.pod.demand.chips and not each.exists for each in pod_sets)
 
 
-def read_pod_sets(workload: Workload, cache: ClusterCache) -> list[PodsAlike]:
-    """The pod sets that npugate will place, in the order of their ranks. Raises if a pod cannot be made."""
+def read_pod_sets(workload: Workload, cache: ClusterCache, at_best: bool = False) -> list[PodsAlike]:
+    """The pod sets that npugate will place, in the order of their ranks. Raises if a pod cannot be made.
+
+    With `at_best` they are as few as Kueue may admit, and keep to no flavor that it need not choose.
+    """
     admission, gated = workload.status.admission, cache.workloads.gated_metadata(workload)
     assignments = {each.name: each for each in admission.pod_set_assignments} if admission else {}
     found = []
     for pod_set in sorted(workload.spec.pod_sets, key=lambda each: each.name):
         assignment = assignments.get(pod_set.name, Assignment())
+        if at_best and admission:
+            queue = cache.queues.cluster(admission.cluster_queue)
+            choices = Counter(resource for _, resource in queue.quotas) if queue else Counter()
+            flavors = {key: flavor for key, flavor in assignment.flavors.items() if choices[key] < 2}
+            assignment = replace(assignment, count=pod_set.min_count or assignment.count, flavors=flavors)
         count = pod_set.count if assignment.count is None else assignment.count
         pod = _pod_of(workload, pod_set, gated.get(pod_set.name), assignment, cache)
         states_gang = is_member(pod)
@@ -90,6 +99,9 @@ def _pod_of(
         annotations=dict(source.annotations or {}),
         owner_references=[Owner(controller=True)],
     )
+    for (namespace, _), limit_range in cache.limit_ranges.items.items():
+        if namespace == workload.namespace:
+            limit_range.fill_in(pod)
     spec = pod.spec
     spec.scheduling_gates = None
     spec.priority = workload.pod_priority if spec.priority is None else spec.priority
@@ -116,7 +128,7 @@ def _admitted(pod: Pod, cache: ClusterCache) -> Batch | None:
                 resource = after.chip.resource(dimension)
                 raise InputError(
                     f"Kueue charges {written} of {resource} for a container that would hold {amount}; "
-                    f"ask for {amount}, or delete the job and apply it with its queue's label"
+                    f"ask for {amount}"
                 )
     return verdict.pods[0] if verdict.pods else None
 

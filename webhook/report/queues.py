@@ -53,7 +53,9 @@ def _of_workload(workload: Workload) -> Forecast:
     if not status.admission and workload.requeue_at is None:
         why = status.condition("QuotaReserved", "False").get("message") or why
     held = f"Kueue's gate holds it in the queue {workload.spec.queue_name}: {shortened(str(why), 400)}"
-    return Forecast("must wait" if workload.spec.active else "never fits", printable(held))
+    if not workload.spec.active:
+        return Forecast("never fits", printable(f"{held}; see kubectl describe workload {workload.name}"))
+    return Forecast("must wait", printable(held))
 
 
 def _of_queue(name: str, wanted: list[Replicas], cache: ClusterCache) -> tuple[Forecast | None, str]:

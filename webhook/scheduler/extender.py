@@ -67,7 +67,7 @@ class Decision(Struct):
 
 class Scheduler:
     def __init__(self, api: Api, settings: Settings, lock_timeout: float, clock: Clock) -> None:
-        self.informers = informers = Informers(api, settings, clock, with_volumes=True)
+        self.informers = informers = Informers(api, settings, clock, for_scheduler=True)
         self.cache = informers.cache
         locks = NodeLocks(informers, lock_timeout)
         self._events = Events(api, clock)

@@ -31,7 +31,7 @@ from webhook.wire.hosts import DEVICE_CLASS, read_requests
 from webhook.wire.inventory import read_node
 from webhook.wire.lock import NodeLock, is_unallocated, read_lock
 from webhook.wire.membership import read_membership
-from webhook.wire.objects import NOTHING, DeviceClass, Node, Pod
+from webhook.wire.objects import NOTHING, DeviceClass, LimitRange, Node, Pod
 from webhook.wire.requests import containers_of
 
 _MOST_NODE_SETS = 64
@@ -63,6 +63,7 @@ class ClusterCache:
         self.queues = Queues()
         self.ungated: dict[str, float] = {}  # When each waiting pod's last gate was lifted, until it says so.
         self.device_classes = Store[DeviceClass](self.changes.freed_anywhere)
+        self.limit_ranges = Store[LimitRange](self.changes.freed_anywhere)
         self.charged = Totals[Account]()  # Against quotas, by namespace.
         self.requested = Totals[str]()  # CPU, memory and the like, by node.
         self.priorities: Counter[int] = Counter()

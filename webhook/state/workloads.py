@@ -45,6 +45,10 @@ class Workloads:
     def bound(self, key: Name) -> list[Allocation]:
         return [pod for pod in self._pods.get(key, {}).values() if pod.bound]
 
+    def has_had_pods(self, key: Name) -> bool:
+        """Whether any pod has taken one of the workload's rooms, even one that has ended since."""
+        return bool(self._taken.get(key))
+
     def idle_rooms(self, key: Name) -> Iterator[Reservation]:
         """A workload's reservations that no pod has taken, and that have not run out."""
         found = (self._index.active.get(each.allocation.uid) for each in self.rooms.get(key, ()))

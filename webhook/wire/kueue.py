@@ -55,6 +55,7 @@ class _Conditions(Fields):
 class PodSet(Fields, kw_only=True):
     name: str = "main"
     count: int = 1
+    min_count: int | None = None
     template: Pod
 
 

@@ -353,6 +353,29 @@ class DeviceClass(Object):
     spec: _DeviceClassSpec | None = None
 
 
+class _Limit(Fields):
+    type: str = ""
+    default: dict[str, Any] | None = None
+    default_request: dict[str, Any] | None = None
+
+
+class _LimitRangeSpec(Fields):
+    limits: tuple[_Limit, ...] = ()
+
+
+class LimitRange(Object):
+    spec: _LimitRangeSpec | None = None
+
+    def fill_in(self, pod: Pod) -> None:
+        """Gives a pod's containers the default amounts that they do not name, as the API server would."""
+        for limit in self.spec.limits if self.spec else ():
+            containers = (*(pod.spec.init_containers or ()), *(pod.spec.containers or ()))
+            for container in containers if limit.type == "Container" else ():
+                own = container.resources or Resources()
+                requests = (limit.default_request or {}) | (own.limits or {}) | (own.requests or {})
+                container.resources = Resources((limit.default or {}) | (own.limits or {}), requests)
+
+
 class PriorityClass(Object):
     value: int = 0
     global_default: bool | None = None

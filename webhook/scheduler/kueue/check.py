@@ -28,6 +28,7 @@ from webhook.wire.kueue import Workload
 _TICK_SECONDS = 0.25
 _MOST_AT_ONCE = 16
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 30, 300
+_PARKED_SECONDS = 24 * 3600
 _SHARE_OF_TIME = 0.1  # For the workloads that back off, which may be hundreds.
 
 log = logging.getLogger(__name__)
@@ -117,7 +118,8 @@ class AdmissionCheck:
     async def _write(self, workload: Workload, verdict: Verdict) -> Workload | None:
         """Records the room first, so that no workload is Ready whose room a new leader would not know."""
         if verdict.state == "Retry":
-            return await self._send_back(workload, verdict.message, waiting_since(workload))
+            since = waiting_since(workload)
+            return await self._send_back(workload, verdict.message, since, verdict.lacks_more_than_room)
         fields = {}
         if verdict.state == "Ready" and verdict.pod_sets:
             owner = owner_of(workload)
@@ -127,12 +129,16 @@ class AdmissionCheck:
         recorded = await self._writer.record_rooms(workload)
         return recorded and await self._writer.set_check(recorded, verdict.state, verdict.message, **fields)
 
-    async def _send_back(self, workload: Workload, why: str, since: float) -> Workload | None:
+    async def _send_back(
+        self, workload: Workload, why: str, since: float, parks: bool = False
+    ) -> Workload | None:
         now, after = self._informers.now(), self._cache.settings.reserve_after
         backoff = _FIRST_BACKOFF_SECONDS * 2 ** min(workload.check.get("retryCount", 0), 10)
         # It comes back in time for its reservation, and sooner if room appears.
         due_at = since + after if since + after > now else math.inf
         until = min(now + min(backoff, _LONGEST_BACKOFF_SECONDS), max(due_at, now + 2))
+        # Kueue may stop borrowers at each try, so one that lacks more than room stays out until it has that.
+        until = now + _PARKED_SECONDS if parks else until
         self._reservations.for_workload(workload.key, [], 0)
         self._woken_at = 0
         return await self._writer.send_back(workload, why, since, until)
@@ -178,7 +184,7 @@ class AdmissionCheck:
                 del self._waiters.queued[uid]
         for workload in self._not_started():
             with isolated("sending a workload back", workload.label):
-                why = "its pods were not bound in time; see their events"
+                why = "its pods were not bound in time; see their events, and its job's"
                 self.tally["Retry"] += bool(await self._send_back(workload, why, self._informers.now()))
         for key in [
             key for key in items if key in self._workloads.rooms or not self._workloads.is_recorded(key)
@@ -202,9 +208,10 @@ class AdmissionCheck:
                 self._reservations.for_workload(key, [each.allocation for each in rooms], until)
 
     def _not_started(self) -> list[Workload]:
-        """The admitted workloads with no pod bound, whose pods have waited for that too long."""
+        """The admitted workloads with no pod bound, whose pods have waited too long or were never made."""
         cache, found = self._cache, dict[str, Workload]()
         overdue = self._informers.now() - cache.settings.gang_timeout
+        awaited = {(pod.namespace, pod.workload.name) for pod in cache.waiting.values() if pod.workload}
         for pod in cache.waiting.values():
             if pod.workload and pod.workload.name and pod.created < overdue and not pod.host.is_gated:
                 workload, gang = self._workloads.of(pod), cache.gangs.get(pod.gang.key) if pod.gang else None
@@ -215,6 +222,13 @@ class AdmissionCheck:
                     and not (gang and len(gang.waiting) < gang.missing)
                 ):
                     found[workload.uid] = workload
+        for key, rooms in self._workloads.rooms.items():
+            if (
+                rooms[0].until <= self._informers.now()
+                and key not in awaited
+                and not self._workloads.has_had_pods(key)
+            ):
+                found[self._workloads.items[key].uid] = self._workloads.items[key]
         # Kueue stops bare pods by deleting them, and nothing would make them again.
         return [
             each
@@ -236,7 +250,10 @@ class AdmissionCheck:
                 known.pod_sets = known.pod_sets or read_pod_sets(workload, self._cache)
             pod_sets = known.pod_sets or []
             likeness = workload.namespace, *(each.likeness for each in pod_sets)
-            if pod_sets and likeness not in unfit and self._judge.has_room(simulation, workload, pod_sets):
+            is_parked = (workload.requeue_at or 0) > self._informers.now() + 2 * _LONGEST_BACKOFF_SECONDS
+            may_reclaim = is_parked and not self._judge.lack_beside_room(pod_sets)
+            may_fit = pod_sets and likeness not in unfit
+            if may_reclaim or (may_fit and self._judge.has_room(simulation, workload, pod_sets)):
                 fitting.append(workload)
             else:
                 unfit.add(likeness)

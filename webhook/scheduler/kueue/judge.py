@@ -14,7 +14,7 @@ from webhook.model.reservation import Purpose
 from webhook.model.text import counted
 from webhook.planning.queued import PodsAlike, group_of, lacks_metadata, read_pod_sets
 from webhook.planning.reclaim import plan_reclaim
-from webhook.report.shortage import shortage_of_gang
+from webhook.report.shortage import Forecast, shortage_of_gang
 from webhook.scheduler.reservations import Reservations
 from webhook.wire.kueue import Workload, time_of
 from webhook.wire.reservations import reserved_until
@@ -23,6 +23,7 @@ from webhook.wire.reservations import reserved_until
 _SETTLE_SECONDS = 3
 _OVERDUE_SECONDS = 60  # A pod that is still there this long after its grace period is no room to count on.
 _MOST_SETS = 3
+_FINAL = "Kueue will not try it again, so delete the job and create it anew"
 
 
 class Verdict(Struct):
@@ -31,6 +32,7 @@ class Verdict(Struct):
     pod_sets: list[PodsAlike] = []
     victims: list[Workload] = []
     waiter: Group | None = None  # Set if it asks for a long waiter's reservation.
+    lacks_more_than_room: bool = False
     again_at: float = 0  # When to judge it again, even if nothing has changed.
 
 
@@ -53,7 +55,7 @@ class Judge:
         try:
             pod_sets = read_pod_sets(workload, self._cache)
         except InputError as error:
-            return Verdict("Rejected", str(error))
+            return Verdict("Rejected", f"{error}. {_FINAL}")
         if not pod_sets:
             return Verdict("Ready", "it has no pod with a device that npugate places")
         settled_at = first_seen + _SETTLE_SECONDS
@@ -66,25 +68,26 @@ class Judge:
     def has_room(self, simulation: Simulation, workload: Workload, pod_sets: list[PodsAlike]) -> bool:
         """Whether the workload fits now. If so, it is left in the simulation."""
         group, start = group_of(workload, pod_sets, waiting_since(workload), self._cache), simulation.mark()
-        if not self._lack_beside_room(pod_sets) and place_group(simulation.as_seen_by(group), group):
+        if not self.lack_beside_room(pod_sets) and place_group(simulation.as_seen_by(group), group):
             return True
         simulation.roll_back(start)
         return False
 
     def _place(self, workload: Workload, pod_sets: list[PodsAlike], settled_at: float) -> Verdict:
         cache, now = self._cache, self._informers.now()
-        if why := self._lack_beside_room(pod_sets):
-            return Verdict("Retry", why)
+        if why := self.lack_beside_room(pod_sets):
+            return Verdict("Retry", why, lacks_more_than_room=True)
         group = group_of(workload, pod_sets, waiting_since(workload), cache)
         own = list(cache.workloads.idle_rooms(workload.key))
         simulation = self._informers.simulation().as_seen_by(group)
         if candidates := place_group(simulation, group):
             self._reserve(workload, candidates, now + cache.settings.gang_timeout)
             return Verdict("Ready", f"room is reserved for its {counted(len(candidates), 'pod')}")
-        batch = next(each.batch for each in pod_sets if each.pod.demand.chips)
-        shortage = shortage_of_gang(simulation, group, batch, None)
+        shortage = _shortage(simulation, group, pod_sets)
         if shortage.outlook == "never fits":
-            return Verdict("Rejected", str(shortage))
+            if self._never_fits_at_best(workload):
+                return Verdict("Rejected", f"{shortage}. {_FINAL}")
+            return Verdict("Retry", f"with the flavor and the size that Kueue chose, it {shortage}")
         has_begun = any(each.purpose == Purpose.QUEUED for each in own)
         if verdict := self._make_room(workload, simulation, group, own[0].until if has_begun else None):
             return verdict
@@ -93,9 +96,25 @@ class Judge:
         elif own:
             reserved = f"room that frees up is reserved for it until {reserved_until(own)}"
             return Verdict("Pending", f"{shortage}; {reserved}", waiter=group, again_at=own[0].until)
-        if now < settled_at and self._is_due(workload):
+        since, settings = waiting_since(workload), cache.settings
+        # If it gave its quota back, Kueue would start the others again and stop them at its next try.
+        until = time_of(workload.status.condition("QuotaReserved")) + settings.reserve_for
+        if now < until and self._others_were_stopped_for(workload):
+            waiter = group if settings.reserve_after else None
+            return Verdict(
+                "Pending", str(shortage), waiter=waiter, again_at=min(until, now + _SETTLE_SECONDS)
+            )
+        if now < settled_at and 0 < settings.reserve_after <= now - since:
             return Verdict("Pending", str(shortage), waiter=group, again_at=settled_at)
         return Verdict("Retry", str(shortage))
+
+    def _never_fits_at_best(self, workload: Workload) -> bool:
+        pod_sets = read_pod_sets(workload, self._cache, at_best=True)
+        group, simulation = group_of(workload, pod_sets, 0, self._cache), self._informers.simulation()
+        return (
+            not place_group(simulation, group)
+            and _shortage(simulation, group, pod_sets).outlook == "never fits"
+        )
 
     def _make_room(
         self, workload: Workload, simulation: Simulation, group: Group, until: float | None
@@ -133,15 +152,11 @@ class Judge:
         is_stopped = pod.workload is not None and not (workload and workload.admitted_at)
         return now < pod.ends_by + _OVERDUE_SECONDS and (has_begun or is_stopped or pod.gang is None)
 
-    def _is_due(self, workload: Workload) -> bool:
-        """Whether it has waited long, or Kueue has evicted others for it and would do so at each return."""
-        after = self._cache.settings.reserve_after
-        if not after or waiting_since(workload) + after <= self._informers.now():
-            return bool(after)
+    def _others_were_stopped_for(self, workload: Workload) -> bool:
         others = (each.status.condition("Preempted") for each in self._cache.workloads.items.values())
         return any(workload.uid in str(each.get("message")) for each in others)
 
-    def _lack_beside_room(self, pod_sets: list[PodsAlike]) -> str | None:
+    def lack_beside_room(self, pod_sets: list[PodsAlike]) -> str | None:
         unmade = [each.pod for each in pod_sets if not each.exists for _ in range(each.batch.count)]
         quota = self._cache.quotas.lack(unmade)
         why = quota and f"the namespace's quota on {quota.key} has no room for its pods"
@@ -152,3 +167,8 @@ class Judge:
 
     def _reserve(self, workload: Workload, candidates: list[Candidate], until: float) -> None:
         self._reservations.for_workload(workload.key, [each.allocation for each in candidates], until)
+
+
+def _shortage(simulation: Simulation, group: Group, pod_sets: list[PodsAlike]) -> Forecast:
+    batch = next(each.batch for each in pod_sets if each.pod.demand.chips)
+    return shortage_of_gang(simulation, group, batch, None)

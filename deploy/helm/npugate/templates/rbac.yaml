@@ -110,6 +110,7 @@ rules:
   {{- include "npugate.readsKueue" . | nindent 2 }}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads, workloads/status], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status], resourceNames: [npugate], verbs: [patch]}
+  - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
   - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get]}
   {{- end }}
   {{- if or .Values.scheduler.preemption .Values.scheduler.evictPartialGangs }}
