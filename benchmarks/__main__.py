@@ -24,6 +24,7 @@ from benchmarks import (
     preemption,
     queued,
     reviews,
+    volcano,
 )
 from benchmarks.figures import WrongAnswer
 from benchmarks.rig import FULL, SMALL, Rig
@@ -42,6 +43,7 @@ _SEPARATE = {
     "decisions": decisions,
     "packing": packing,
     "queued": queued,
+    "volcano": volcano,
 }
 PARTS = (*_SEPARATE, *cluster.PARTS)
 _MOST_SECONDS = 5400
@@ -57,7 +59,7 @@ def measure(rig: Rig, parts: Collection[str] = PARTS) -> None:
 
 def main(words: list[str] | None = None) -> int:
     arguments = _arguments(words)
-    if arguments.kueue and not has_only_loopback():
+    if (arguments.kueue or arguments.volcano) and not has_only_loopback():
         command = without_network([sys.executable, "-m", "benchmarks", *(words or sys.argv[1:])])
         os.execvp(command[0], command)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -67,7 +69,7 @@ def main(words: list[str] | None = None) -> int:
     print(", ".join(f"{key} {value}" for key, value in machine.items()), flush=True)
     if arguments.small:
         print("A small run only shows that the rig works. The targets are set for the full sizes.")
-    with Rig(SMALL if arguments.small else FULL, arguments.hami, arguments.kueue) as rig:
+    with Rig(SMALL if arguments.small else FULL, arguments.hami, arguments.kueue, arguments.volcano) as rig:
         try:
             measure(rig, arguments.parts)
         except (WrongAnswer, Unavailable, TimeoutError, KeyboardInterrupt) as error:
@@ -88,6 +90,7 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
     parser.add_argument("parts", metavar="PART", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--hami", metavar="F", type=Path, help="the scheduler binary of HAMi v2.10")
     parser.add_argument("--kueue", metavar="F", type=Path, help="Kueue's program, in its source tree")
+    parser.add_argument("--volcano", metavar="F", type=Path, help="Volcano's scheduler, in its source tree")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to try the rig")
     parser.add_argument(
         "--out",
@@ -99,13 +102,18 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
     arguments = parser.parse_args(words)
     if unknown := [part for part in arguments.parts if part not in PARTS]:
         parser.error(f"{unknown[0]!r} is no part; choose from {', '.join(PARTS)}")
-    for peer, what in ("hami", "HAMi's scheduler binary"), ("kueue", "Kueue's manager"):
+    for peer, what in (
+        ("hami", "HAMi's scheduler binary"),
+        ("kueue", "Kueue's manager"),
+        ("volcano", "vc-scheduler"),
+    ):
         if path := getattr(arguments, peer):
             setattr(arguments, peer, path := path.expanduser().resolve())
             if not (path.is_file() and os.access(path, os.X_OK)):
                 parser.error(f"{path} is not a program; give the path of {what}")
-    if "queued" in arguments.parts and not arguments.kueue:
-        parser.error("the part queued needs the real Kueue; give KUEUE=path")
+    for part, needed in ("queued", "kueue"), ("volcano", "volcano"):
+        if part in arguments.parts and not getattr(arguments, needed):
+            parser.error(f"the part {part} needs an input that is not shipped; give {needed.upper()}=path")
     try:
         arguments.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:

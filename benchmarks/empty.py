@@ -1,4 +1,4 @@
-"""The baseline for reviews: admission's stack, with a handler that only reads the body."""
+"""The baseline for reviews and predicates: admission's stack, with a handler that only reads the body."""
 
 import sys
 
@@ -15,9 +15,9 @@ async def handle(request: Request) -> Response:
 
 
 if __name__ == "__main__":
-    port, cert, key = sys.argv[1:]
+    port, cert, key = [*sys.argv[1:], None, None][:3]
     uvicorn.run(
-        Starlette(routes=[Route("/webhook", handle, methods=["POST"]), Route("/readyz", handle)]),
+        Starlette(routes=[Route("/{any:path}", handle, methods=["GET", "POST"])]),
         host="127.0.0.1",
         port=int(port),
         ssl_certfile=cert,

@@ -101,10 +101,12 @@ SMALL = Sizes(
 
 
 class Rig(contextlib.ExitStack):
-    def __init__(self, sizes: Sizes, hami: Path | None, kueue: Path | None = None) -> None:
+    def __init__(
+        self, sizes: Sizes, hami: Path | None, kueue: Path | None = None, volcano: Path | None = None
+    ) -> None:
         super().__init__()
         self.sizes = sizes
-        self.hami, self.kueue = hami, kueue
+        self.hami, self.kueue, self.volcano = hami, kueue, volcano
         self.sides = ("npugate", "HAMi") if hami else ("npugate",)
         self.results = Results()
 

@@ -76,6 +76,8 @@ def test_the_policy_narrows_the_catalogue(tmp_path):
         ("namespaces: {a: {rule: {}}}", None, "the nearest key is rules"),
         ("rules: {oddcount: warn}", None, 'no rule "oddcount"; the nearest is odd-count'),
         ("rules: {odd-count: allow}", None, "a rule is deny, warn or off"),
+        ("allocateFor: [default-scheduler]", None, "npugate takes its pods already"),
+        ("allocateFor: [Volcano]", None, "list a schedulerName such as volcano"),
         ("defaultMode: hamicore", None, "the nearest is hami-core"),
         ("version: 2", None, "this release reads version 1"),
         ("rules: {}\nrules: {}", None, 'line 2: "rules" is set twice'),

@@ -320,3 +320,13 @@ def test_only_trusted_accounts_change_an_allocation(user, groups, allowed):
 )
 def test_the_nearest_resource_is_named(typed, meant):
     assert admit(pod("p", {typed: 1}))[0].warnings[0].fix == f"the nearest is {resource(meant)}"
+
+
+@pytest.mark.parametrize(
+    ("ask", "policy", "warns"),
+    [({C910: 2}, "", True), ({C910: 2}, "allocateFor: [volcano]", False), ({B3: 2}, "", False)],
+)
+def test_volcanos_paired_dies_get_a_warning_unless_npugate_allocates_them(tmp_path, ask, policy, warns):
+    verdict, _ = admit(pod("p", ask, schedulerName="volcano"), settings_from(tmp_path, policy))
+    fixes = [each.fix for each in verdict.warnings if each.rule == "unpaired-dies"]
+    assert fixes == ["add volcano to allocateFor in npugate's policy"] * warns

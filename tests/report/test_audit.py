@@ -72,6 +72,16 @@ def test_each_fault_is_found_and_exits_1(cluster, tmp_path, capsys, check, words
     assert words in fault["message"]
 
 
+def test_a_volcano_pod_with_halves_of_two_modules_is_told_the_fix_once(cluster, tmp_path, capsys):
+    rows = {rows_key(C910): "a3-13,x,65536,0:a3-9,x,65536,0:;"}
+    cluster.bind(cluster.pod({C910: 2}, schedulerName="volcano"), "a3", rows)
+    out = run(capsys, "audit", "--snapshot", cluster.save(tmp_path / "cluster.json"), "-o", "json")[1]
+    assert [fault["message"] for fault in json.loads(out)["items"]] == [
+        'container "c0" has one die of Ascend910C modules 6, 4, which cannot work alone; '
+        "add volcano to allocateFor in npugate's policy, and create the pod again"
+    ]
+
+
 def test_a_pod_of_amds_stock_plugin_is_not_ours_to_accuse(cluster, tmp_path, capsys):
     stock = node("stock", AMD, 1)
     stock["metadata"]["annotations"] = {}
