@@ -16,8 +16,8 @@ conformance: $(READY) ## Against other projects' real programs, whose paths docs
 faults: $(READY) ## The long fault run; BINDS=10000, GANGS=1000, SEED=random, PREEMPTION=on
 	$(BIN)/python -m tests.faults $(if $(BINDS),--binds $(BINDS)) $(if $(GANGS),--gangs $(GANGS)) $(if $(SEED),--seed $(SEED)) $(if $(PREEMPTION),--preemption $(PREEMPTION))
 
-bench: $(READY) ## Benchmarks; HAMI, KUEUE and VOLCANO are paths that add those peers, PARTS picks some, SMALL=1 only tries the rig
-	$(BIN)/python -m benchmarks $(if $(HAMI),--hami="$(HAMI)") $(if $(KUEUE),--kueue="$(KUEUE)") $(if $(VOLCANO),--volcano="$(VOLCANO)") $(if $(SMALL),--small) $(PARTS)
+bench: $(READY) ## Benchmarks; HAMI, KUEUE and VOLCANO are paths that add those peers, TRACE the trace, PARTS picks some, SMALL=1 only tries the rig
+	$(BIN)/python -m benchmarks $(if $(HAMI),--hami="$(HAMI)") $(if $(KUEUE),--kueue="$(KUEUE)") $(if $(VOLCANO),--volcano="$(VOLCANO)") $(if $(TRACE),--trace="$(TRACE)") $(if $(SMALL),--small) $(PARTS)
 
 lint: $(READY) ## ruff, mypy and the layer check
 	$(BIN)/ruff check .

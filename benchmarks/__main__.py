@@ -24,7 +24,11 @@ from benchmarks import (
     preemption,
     queued,
     reviews,
+    trace,
+    trace_chart,
+    trace_live,
     volcano,
+    writes,
 )
 from benchmarks.figures import WrongAnswer
 from benchmarks.rig import FULL, SMALL, Rig
@@ -39,9 +43,12 @@ _SEPARATE = {
     "plan": plan,
     "preemption": preemption,
     "kept-room": kept_room,
+    "trace": trace,
     "reviews": reviews,
+    "writes": writes,
     "decisions": decisions,
     "packing": packing,
+    "trace-live": trace_live,
     "queued": queued,
     "volcano": volcano,
 }
@@ -69,7 +76,13 @@ def main(words: list[str] | None = None) -> int:
     print(", ".join(f"{key} {value}" for key, value in machine.items()), flush=True)
     if arguments.small:
         print("A small run only shows that the rig works. The targets are set for the full sizes.")
-    with Rig(SMALL if arguments.small else FULL, arguments.hami, arguments.kueue, arguments.volcano) as rig:
+    with Rig(
+        SMALL if arguments.small else FULL,
+        arguments.hami,
+        arguments.kueue,
+        arguments.volcano,
+        arguments.trace,
+    ) as rig:
         try:
             measure(rig, arguments.parts)
         except (WrongAnswer, Unavailable, TimeoutError, KeyboardInterrupt) as error:
@@ -91,6 +104,7 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--hami", metavar="F", type=Path, help="the scheduler binary of HAMi v2.10")
     parser.add_argument("--kueue", metavar="F", type=Path, help="Kueue's program, in its source tree")
     parser.add_argument("--volcano", metavar="F", type=Path, help="Volcano's scheduler, in its source tree")
+    parser.add_argument("--trace", metavar="DIR", type=Path, help="the folder data/csv of Alibaba's trace")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to try the rig")
     parser.add_argument(
         "--out",
@@ -111,9 +125,16 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
             setattr(arguments, peer, path := path.expanduser().resolve())
             if not (path.is_file() and os.access(path, os.X_OK)):
                 parser.error(f"{path} is not a program; give the path of {what}")
-    for part, needed in ("queued", "kueue"), ("volcano", "volcano"):
+    for part, needed in (
+        ("queued", "kueue"),
+        ("volcano", "volcano"),
+        ("trace", "trace"),
+        ("trace-live", "trace"),
+    ):
         if part in arguments.parts and not getattr(arguments, needed):
             parser.error(f"the part {part} needs an input that is not shipped; give {needed.upper()}=path")
+    if arguments.trace and not (arguments.trace / trace.NODES).is_file():
+        parser.error(f"{arguments.trace} has no {trace.NODES}; give the folder data/csv of the trace")
     try:
         arguments.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -145,6 +166,8 @@ def _save(run: dict, folder: Path) -> None:
     (folder / "chart.svg").write_text(chart.draw(json.loads(text)))
     if rows := run["raw"].get("kept_room"):
         (folder / "kept-room.svg").write_text(kept_room_chart.draw(rows))
+    if curves := run["raw"].get("trace"):
+        (folder / "trace.svg").write_text(trace_chart.draw(curves))
     print(f"Saved in {folder}, after {run['seconds']:.0f} s.")
 
 

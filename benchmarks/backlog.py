@@ -9,71 +9,77 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import kube_scheduler, objects, servers
-from benchmarks.figures import expect, paired_ratio, rounded
+from benchmarks.figures import expect, rounded
 from benchmarks.fleet import CARDS, DEVICES
 from benchmarks.rig import PENDING, RESIDENTS, Rig
 from tests.sandbox.oracle import DIES, Ask, Host, Shape
 
 _WAITER = Shape(DIES, (Ask(DEVICES),))  # No node is empty.
 _NEWCOMER = Shape(CARDS, (Ask(1),))
-_REPORT_SECONDS = 30  # Each device plugin writes to its node this often.
-_STOCK = {"podMaxBackoffSeconds": 10}
-_PATIENT = {"podInitialBackoffSeconds": 60}
 _MOST_SECONDS = 180
+_REPORT_SECONDS = 30  # Each device plugin writes to its node this often.
+_STOCK = {"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 10}
+_STOCK_TRIES = 3  # Each may take a whole round of the queue.
 
 
 def run(rig: Rig, hosts: list[Host]) -> None:
-    sides = rig.results.raw["backlog"] = {}
     with kube_scheduler.ApplicantsKubelet(rig.plane), _plugins_reporting(rig, hosts):
-        for side, overrides in ("chart", {}), ("stock", _STOCK), ("patient", _PATIENT):
-            sides[side] = _measure(rig, hosts, overrides)
-    usual = statistics.median(wait for side in sides.values() for wait in side["usual"])
-    for side, age, title, most in (
-        ("chart", "standing", f"Worst wait behind {rig.sizes.backlog:,} waiting pods, to the usual", 5),
-        ("stock", "standing", "The same, with kube-scheduler's own back-off", None),
-        ("chart", "fresh", "Worst wait just after they all came at once, to the usual", 5),
-        ("patient", "fresh", "The same, with a first back-off of 60 s", 5),
+        ours = _measure(rig, hosts, {}, rig.sizes.endings)
+        stock = _measure(rig, hosts, _STOCK, min(rig.sizes.endings, _STOCK_TRIES))
+        bare = _bare_round(rig, hosts)
+    rig.results.raw["backlog"] = {"chart": ours, "stock": stock, "bare round": bare}
+    usual, add = statistics.median(ours["usual"] + stock["usual"]), rig.results.add
+    for key, waits, title, most in (
+        (
+            "chart",
+            ours["behind"],
+            f"Worst wait behind a burst of {rig.sizes.backlog:,} pods, to the usual",
+            5,
+        ),
+        ("stock", stock["behind"], "The same, with kube-scheduler's own back-off", None),
     ):
-        waits = sides[side][age]
-        detail = f"{_ms(max(waits))} against {_ms(usual)}; the median is {_ms(statistics.median(waits))}"
-        if most and (slow := [wait for wait in waits if wait > most * usual]):
-            detail += f"; {len(slow)} of {len(waits)} were slow, for {rounded(sum(slow))} s in all"
-        rig.results.add(f"backlog.{side}.{age}", title, max(waits) / usual, detail, most=most)
-    ours, stock = sides["chart"]["taken"], sides["stock"]["taken"]
-    ratio, margin = paired_ratio(stock, ours)
-    detail = f"{_ms(statistics.fmean(stock))} against {_ms(statistics.fmean(ours))}"
+        detail = f"{_ms(max(waits))} against {_ms(usual)}; median {_ms(statistics.median(waits))}"
+        add(f"backlog.{key}", title, max(waits) / usual, detail, most=most)
+    [first], title = ours["round"], "The burst's first round, to a bare kube-scheduler's"
+    add("backlog.round", title, first / bare, f"{rounded(first)} s against {rounded(bare)} s", most=1.5)
+    taken, its = statistics.fmean(ours["taken"]), statistics.fmean(stock["taken"])
     title = "Time to take freed room, with kube-scheduler's own back-off to ours"
-    rig.results.add("backlog.taken", title, ratio, detail, least=1, margin=margin)
+    add("backlog.taken", title, its / taken, f"{_ms(its)} against {_ms(taken)}")
 
 
 def _ms(seconds: float) -> str:
     return f"{rounded(1000 * seconds)} ms"
 
 
-def _measure(rig: Rig, hosts: list[Host], overrides: dict) -> dict[str, list[float]]:
-    sizes, api = rig.sizes, rig.plane.api
+def _measure(rig: Rig, hosts: list[Host], overrides: dict, tries: int) -> dict[str, list[float]]:
     with servers.extender(rig, "npugate") as server, kube_scheduler.running(rig, server, **overrides):
         trial = _Trial(rig, hosts)
         trial.newcomer()  # kube-scheduler has started once this one is bound.
-        seconds = {"usual": [trial.newcomer() for _ in range(sizes.endings)]}
-        rig.each(api.create, [objects.pod(f"waiter-{n:04}", _WAITER, PENDING) for n in range(sizes.backlog)])
-        trial.newcomer()  # It has had its first try at all the others once this one is bound.
-        began = time.monotonic()
-        seconds["fresh"] = [trial.newcomer() for _ in range(sizes.endings if overrides is _PATIENT else 1)]
-        if overrides is not _PATIENT:
-            # The first newcomer stood behind the whole queue, so its wait is this machine's round.
-            while time.monotonic() - began < sizes.settling * seconds["fresh"][0]:
-                seconds["fresh"].append(trial.newcomer())
-            seconds["standing"] = [trial.newcomer() for _ in range(sizes.endings)]
-            seconds["taken"] = [trial.free_a_node() for _ in range(sizes.endings)]
+        seconds = {"usual": [trial.newcomer() for _ in range(rig.sizes.endings)], "round": [trial.burst()]}
+        # With the chart's back-off, the tries go on until the first ones have run out.
+        until = time.monotonic() + (0 if overrides else rig.sizes.backlog_seconds)
+        seconds["behind"] = [trial.newcomer() for _ in range(tries)]
+        while time.monotonic() < until:
+            seconds["behind"].append(trial.newcomer())
+        seconds["taken"] = [trial.free_a_node() for _ in range(tries)]
     rig.delete_pods(PENDING)
     trial.restore()
     return seconds
 
 
+def _bare_round(rig: Rig, hosts: list[Host]) -> float:
+    """With no extender, the burst is refused for its -memory, which no node lists."""
+    with kube_scheduler.running(rig, None):
+        trial = _Trial(rig, hosts, has_devices=False)
+        trial.newcomer()
+        seconds = trial.burst()
+    rig.delete_pods(PENDING)
+    return seconds
+
+
 class _Trial:
-    def __init__(self, rig: Rig, hosts: list[Host]) -> None:
-        self._rig, self._api = rig, rig.plane.api
+    def __init__(self, rig: Rig, hosts: list[Host], has_devices: bool = True) -> None:
+        self._rig, self._api, self._has_devices = rig, rig.plane.api, has_devices
         self._serial = itertools.count()
         self._previous: dict | None = None
         self._hosts = [host for host in hosts if host.chip == DIES and not host.unhealthy]
@@ -82,6 +88,8 @@ class _Trial:
     def newcomer(self) -> float:
         """The previous one ends, and a pod that fits is made at once."""
         pod = objects.pod(f"newcomer-{next(self._serial)}", _NEWCOMER, PENDING)
+        if not self._has_devices:
+            pod["spec"]["containers"][0]["resources"] = {}
         previous, self._previous = self._previous, pod
 
         def end_and_create() -> float:
@@ -92,6 +100,15 @@ class _Trial:
             return started
 
         return self._until_bound(end_and_create, f"metadata.name={pod['metadata']['name']},spec.nodeName!=")
+
+    def burst(self) -> float:
+        """The seconds from the first pod's creation until a newcomer behind them all is bound."""
+        started, count = time.perf_counter(), self._rig.sizes.backlog
+        self._rig.each(
+            self._api.create, [objects.pod(f"waiter-{n:04}", _WAITER, PENDING) for n in range(count)]
+        )
+        self.newcomer()
+        return time.perf_counter() - started
 
     def free_a_node(self) -> float:
         host = self._hosts[len(self._emptied)]

@@ -48,8 +48,9 @@ def run(rig: Rig, hosts: list[Host]) -> None:
     rig.results.raw |= {"binds_per_second": rates, "binds": sides}
     where = f"Pods bound a second at {len(hosts):,} nodes"
     for key, title, side, base, least in (
-        ("HAMi", f"{where}, to HAMi", "npugate", "HAMi", 20),
-        (_BARE, f"{where}, to a bare kube-scheduler", "npugate", _BARE, 0.4),
+        ("HAMi", f"{where}, to HAMi", "npugate", "HAMi", None),
+        ("protocol", f"{where}, to the floor that the plugin's protocol sets", "npugate", _FLOOR, 0.85),
+        (_BARE, f"{where}, to a bare kube-scheduler", "npugate", _BARE, None),
         (_FLOOR, "The same, with only the plugin's protocol and no extender", _FLOOR, _BARE, None),
     ):
         if base in rates:

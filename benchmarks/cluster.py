@@ -69,7 +69,7 @@ def _report_filter(rig: Rig, sides: dict[str, dict]) -> None:
         add(f"filter.{side}", f"Median filter {where}, {side}", measured["warm"]["median"], detail, "ms")
     if "HAMi" in sides:
         for key, kind, rank, least in (
-            ("median", "warm", "median", 20),
+            ("median", "warm", "median", 100),
             ("p99", "warm", "p99", 10),
             ("cold", "cold", "median", None),
         ):

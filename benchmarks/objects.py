@@ -12,7 +12,7 @@ SCHEDULER = "bench"
 SUPER_POD = "huawei.com/topotree.superpodid"
 
 _HANDSHAKES = ("", "-biren", "-dcu", "-va", "-xpu", *(f"-{chip}" for chip in CHIPS if chip != AMD))
-_CONTAINER = {
+CONTAINER = {
     "image": "registry.example/models/server:2.4.1",
     "args": ["serve", "--model=/models/current", "--port=8000"],
     "env": [{"name": "LOG_LEVEL", "value": "info"}, {"name": "MAX_BATCH_SIZE", "value": "32"}],
@@ -21,7 +21,11 @@ _CONTAINER = {
 
 
 def node(host: Host) -> dict:
-    manifest = host.manifest(labels={} if host.chip == AMD else {"hami-vnpu-core": str(host.soft).lower()})
+    labels = {} if host.chip == AMD else {"hami-vnpu-core": str(host.soft).lower()}
+    return with_handshakes(host.manifest(labels=labels))
+
+
+def with_handshakes(manifest: dict) -> dict:
     # HAMi would write these one by one at its first start, and no plugin ever answers them.
     asked = time.strftime("Requesting_%Y-%m-%d %H:%M:%S")
     for suffix in _HANDSHAKES:
@@ -42,7 +46,7 @@ def pod(name: str, shape: Shape, namespace: str, annotations: dict[str, str] | N
     selector = {} if shape.chip == AMD else {"ascend": "on"}
     return manifests.pod(
         name,
-        *(_limits(shape.chip, ask) | {"kind": ask.kind, "with": _CONTAINER} for ask in shape.asks),
+        *(_limits(shape.chip, ask) | {"kind": ask.kind, "with": CONTAINER} for ask in shape.asks),
         namespace=namespace,
         annotations=annotations,
         labels={"app.kubernetes.io/name": "server", "app.kubernetes.io/instance": name},

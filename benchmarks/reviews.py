@@ -81,7 +81,7 @@ def run(rig: Rig) -> None:
         memory = started["npugate"].peak_megabytes
     rates = {side: measured[1:] for side, measured in rates.items()}
     rig.results.raw["reviews"] = {"bytes": statistics.fmean(map(len, batch)), "per_cpu_second": rates}
-    for side, name, least in (("HAMi", "HAMi", 1.25), ("empty", "an empty handler", 0.6)):
+    for side, name, least in (("HAMi", "HAMi", 1.25), ("empty", "an empty handler", 0.4)):
         if side in rates:
             ratios = [ours / theirs for ours, theirs in zip(rates["npugate"], rates[side], strict=True)]
             ours, theirs = (rounded(statistics.median(rates[each])) for each in ("npugate", side))

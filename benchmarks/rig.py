@@ -37,12 +37,13 @@ class Sizes:
     waiting_gangs: int
     gang_calls: int  # To our filter, in each round with and without the waiting gangs.
     backlog: int  # Waiting pods.
-    settling: int  # The rounds of the queue for which a backlog counts as fresh.
+    backlog_seconds: int  # For which new pods are timed behind them.
     endings: int
     ending_gap: float  # Seconds. A pod that ends before its plugin has served it holds up the next bind.
     weeks: int  # Simulated, each from its own seed.
     days: float  # In each.
     checked_pods: int  # In one file.
+    writes: int  # To the API server, in each round.
     queued: int  # Workloads that wait in Kueue.
 
     @property
@@ -66,12 +67,13 @@ FULL = Sizes(
     waiting_gangs=20,
     gang_calls=66,
     backlog=2000,
-    settling=6,  # A back-off doubles six times on its way from 1 s to 60 s.
+    backlog_seconds=75,
     endings=12,
     ending_gap=0.5,
     weeks=3,
     days=7,
     checked_pods=10_000,
+    writes=300,
     queued=500,
 )
 SMALL = Sizes(
@@ -90,23 +92,30 @@ SMALL = Sizes(
     waiting_gangs=2,
     gang_calls=11,
     backlog=5,
-    settling=0,
+    backlog_seconds=0,
     endings=2,
     ending_gap=0.2,
     weeks=1,
     days=0.5,
     checked_pods=50,
+    writes=5,
     queued=5,
 )
 
 
 class Rig(contextlib.ExitStack):
     def __init__(
-        self, sizes: Sizes, hami: Path | None, kueue: Path | None = None, volcano: Path | None = None
+        self,
+        sizes: Sizes,
+        hami: Path | None,
+        kueue: Path | None = None,
+        volcano: Path | None = None,
+        trace: Path | None = None,
     ) -> None:
         super().__init__()
         self.sizes = sizes
         self.hami, self.kueue, self.volcano = hami, kueue, volcano
+        self.trace = trace  # The folder with its lists.
         self.sides = ("npugate", "HAMi") if hami else ("npugate",)
         self.results = Results()
 

@@ -1,5 +1,6 @@
 """A start on the largest cluster: the time until the extender is ready, and its first scrape."""
 
+import os
 import re
 import statistics
 import time
@@ -23,11 +24,13 @@ def run(rig: Rig, nodes: int) -> None:
     starts = [_start(rig) for _ in range(min(_STARTS, rig.sizes.rounds))]
     ready, sent, cpu, api_cpu = (statistics.median(each) for each in zip(*starts, strict=True))
     detail = (
-        f"{rounded(ready)} s against {rounded(sent)} s; of CPU, the extender took {rounded(cpu)} s "
-        f"and the API server {rounded(api_cpu)} s"
+        f"{rounded(ready)} s, where sending the lists takes {rounded(sent)} s; "
+        f"of CPU, the extender took {rounded(cpu)} s and the API server {rounded(api_cpu)} s"
     )
-    title = f"Start to ready at {nodes:,} nodes, to sending the same lists"
-    rig.results.add("start", title, ready / sent, detail, most=1.5)
+    title = f"Start to ready at {nodes:,} nodes, to its CPU floor"
+    # The extender has one thread, and shares the cores with the API server.
+    floor = max(cpu, (cpu + api_cpu) / len(os.sched_getaffinity(0)))
+    rig.results.add("start", title, ready / floor, detail, most=1.3)
     rig.results.raw["start"] = {"seconds": starts}
     _compare_scrapes(rig, nodes)
 

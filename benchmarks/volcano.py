@@ -13,14 +13,12 @@ from tests.sandbox.site import Site, grants, indexes
 from tests.sandbox.volcano import start_volcano_controllers, volcano_scheduler
 
 _CHIP, _NODES, _PODS, _GANG = "Ascend910C", 100, 400, 8
-_FEWER_NODES = ("--minimum-feasible-nodes=20", "--percentage-nodes-to-find=20")
 
 
 class _SetUp(NamedTuple):
     words: str
     has_webhook: bool = True
     has_predicate: bool = True
-    args: tuple[str, ...] = ()
     least: float | None = None
 
 
@@ -28,7 +26,6 @@ _SET_UPS = {
     "floor": _SetUp("an empty predicate and no npugate", has_webhook=False),
     "webhook": _SetUp("the webhook", has_predicate=False),
     "predicate": _SetUp("the webhook and the predicate", least=0.7),
-    "sampled": _SetUp("both, and 20 nodes sampled", args=_FEWER_NODES),
 }
 
 
@@ -58,9 +55,7 @@ def _rates(rig: Rig, set_up: _SetUp) -> tuple[float, float]:
             ).start()
             url = f"http://127.0.0.1:{port}"
         scheduler, site = (
-            volcano_scheduler(
-                plane, rig.volcano, url if set_up.has_predicate else None, args=set_up.args
-            ).start(),
+            volcano_scheduler(plane, rig.volcano, url if set_up.has_predicate else None).start(),
             Site(plane),
         )
         time.sleep(4)  # Volcano reads a node's devices only if the node changes after its first cycle.

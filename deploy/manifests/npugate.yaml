@@ -210,8 +210,8 @@ data:
       resourceCoreName: amd.com/gpucores
   flags: |-
     --scheduler-name=npugate
-    --node-scheduler-policy=binpack
-    --gpu-scheduler-policy=spread
+    --node-scheduler-policy=least-waste
+    --gpu-scheduler-policy=least-waste
     --reserve-after=10m
     --reserve-for=2h
     --gang-timeout=2m
@@ -248,7 +248,7 @@ data:
     # By default a large cluster is only sampled, and the sample may miss the one node that has the devices.
     percentageOfNodesToScore: 100
     # Pods that back off are tried only while no new pod waits. Before 1.34 these lines delay them: remove both there.
-    podInitialBackoffSeconds: 1
+    podInitialBackoffSeconds: 60
     podMaxBackoffSeconds: 60
     clientConnection:
       qps: 500
@@ -543,8 +543,8 @@ spec:
             - --node-lock-timeout=5m
             - --log-level=info
             - --scheduler-name=npugate
-            - --node-scheduler-policy=binpack
-            - --gpu-scheduler-policy=spread
+            - --node-scheduler-policy=least-waste
+            - --gpu-scheduler-policy=least-waste
             - --reserve-after=10m
             - --reserve-for=2h
             - --gang-timeout=2m
@@ -610,7 +610,7 @@ spec:
         # These pods must start while no webhook answers.
         hami.io/webhook: ignore
       annotations:
-        npugate.io/config-checksum: 252a2099cd6aa2aeaaeb300a1cd0f102be39a2e5bdd5e5aed6f8e8663aeb8b1e
+        npugate.io/config-checksum: 16755ddbccc5a08757078bae99210812728abbd4dd6fbc8a67438820774ddd8a
     spec:
       serviceAccountName: npugate-scheduler
       enableServiceLinks: false
@@ -671,8 +671,8 @@ spec:
             - --node-lock-timeout=5m
             - --log-level=info
             - --scheduler-name=npugate
-            - --node-scheduler-policy=binpack
-            - --gpu-scheduler-policy=spread
+            - --node-scheduler-policy=least-waste
+            - --gpu-scheduler-policy=least-waste
             - --reserve-after=10m
             - --reserve-for=2h
             - --gang-timeout=2m

@@ -37,7 +37,7 @@ def start_volcano_controllers(plane, scheduler_program):
     wait_for(lambda: plane.api.refresh(queue).get("status", {}).get("state") == "Open", "Volcano's queue")
 
 
-def volcano_scheduler(plane, program, status_url=None, actions=None, args=()):
+def volcano_scheduler(plane, program, status_url=None, actions=None):
     """Volcano's scheduler, not yet started, as the example configures it. With no URL it has no extender."""
     config = yaml.safe_load((ROOT / "examples/volcano/volcano-scheduler.conf").read_text())
     config["actions"] = actions or config["actions"]
@@ -57,7 +57,6 @@ def volcano_scheduler(plane, program, status_url=None, actions=None, args=()):
         f"--kubeconfig={plane.write_kubeconfig(account)}",
         "--leader-elect=false",
         "--cache-dumper=false",
-        *args,
     ]
     address = urlsplit(plane.url)
     env = {"KUBERNETES_SERVICE_HOST": address.hostname, "KUBERNETES_SERVICE_PORT": str(address.port)}

@@ -30,14 +30,14 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
         dest="node_policy",
         metavar="POLICY",
         type=_checked_by(read_node_policy),
-        help="binpack (default) or spread",
+        help="least-waste (default), binpack or spread",
     )
     group.add_argument(
         "--gpu-scheduler-policy",
         dest="device_policy",
         metavar="POLICY",
         type=_checked_by(read_device_policy),
-        help="spread (default), binpack, numa or mutex, or several with commas",
+        help="least-waste (default), spread, binpack, numa or mutex, or several with commas",
     )
     for flag, meaning in (
         ("--preemption", "pods may displace those of lower priority"),

@@ -7,11 +7,13 @@ from typing import Final, Literal
 
 from webhook.filter.checks import needs, obstacle, written
 from webhook.filter.picking import Merit, Unit, pick, units, whole_modules
+from webhook.filter.waste import waste_under
 from webhook.model.allocation import use_of
 from webhook.model.container import Ask, DeviceShare, peak
-from webhook.model.demand import ChipDemand, Demand
+from webhook.model.demand import LEAST_WASTE, ChipDemand, Demand
 from webhook.model.node import Load
 from webhook.model.reasons import Reason, Refusal, Shortfall
+from webhook.state.mix import NO_MIX, Mix
 
 # Past any of these the answer is undecided, so one odd pod cannot stall the scheduler.
 MOST_SEARCH_STEPS = 1000
@@ -43,8 +45,14 @@ class SearchBudget:
 
 class Assigner:
     def __init__(
-        self, loads: list[Load], wanted: ChipDemand, demand: Demand, search_budget: SearchBudget
+        self,
+        loads: list[Load],
+        wanted: ChipDemand,
+        demand: Demand,
+        search_budget: SearchBudget,
+        mix: Mix = NO_MIX,
     ) -> None:
+        self._mix = mix
         self._search_budget = search_budget
         self._loads = loads
         self._wanted = wanted
@@ -183,6 +191,7 @@ class Assigner:
         if len(fitting) < ask.count:
             return None
         chip, order, weights = self._chip, self._preference.device_order, self._preference.weights
+        waste, idle = waste_under(self._mix), sum(not load.slots for load in fitting)
 
         def merit(load: Load) -> Merit:
             device = load.device
@@ -197,12 +206,11 @@ class Assigner:
             new: float = not mine or use.slots > peak((share.kind, 1) for share in mine)
             if mine and not chip.vendor.mixes_slices:
                 # Slices that are raised to the largest waste memory, so the least waste comes first.
-                waste = use.memory - use_of(written(device, chip, ask, mine)).memory
-                new = 1 + waste if waste else new
-            if len(order) == 1 and order[0] != "numa":
-                return (new, fullness if order[0] == "spread" else -fullness)
-            keys = {"spread": fullness, "binpack": -fullness, "numa": device.numa}
-            return (new, *[keys[word] for word in order])
+                raised = use.memory - use_of(written(device, chip, ask, mine)).memory
+                new = 1 + raised if raised else new
+            lost = waste.on_device(load, use, idle, len(self._loads)) if LEAST_WASTE in order else 0
+            keys = {LEAST_WASTE: lost, "spread": fullness, "binpack": -fullness, "numa": device.numa}
+            return (new, *[keys[word] for word in order], -fullness * (LEAST_WASTE in order))
 
         return pick(chip, fitting, ask.count, merit, order[0] == "numa", len(self._loads))
 

@@ -6,20 +6,32 @@ from msgspec.structs import replace
 from webhook.filter.assign import UNDECIDED, Assigner, Assignment, SearchBudget, Undecided
 from webhook.filter.checks import share_on
 from webhook.filter.picking import network_share
+from webhook.filter.waste import Host, waste_under
 from webhook.model.allocation import Allocation, by_device, levelled, uses_of
 from webhook.model.catalogue import Chip
 from webhook.model.container import DeviceShare
-from webhook.model.demand import ChipDemand, Demand, PendingPod
+from webhook.model.demand import LEAST_WASTE, ChipDemand, Demand, PendingPod
 from webhook.model.node import NodeInfo, NodeState, node_state
 from webhook.model.reasons import Reason, Refusal, Shortfall
+from webhook.state.mix import NO_MIX, RequestMix
 
 _NETWORK_WEIGHT = 10
+# Under least-waste, fullness only breaks ties.
+_USAGE_WEIGHTS = {"spread": 1, "binpack": -1, LEAST_WASTE: -1e-5}
 
 
 class Placement(Struct, frozen=True, gc=False):
     node: str
     rank: float  # Lower is better.
     assignments: list[tuple[Chip, Assignment]]
+
+    def waste(self, state: NodeState, mix: RequestMix, free: Host | None, needs: Host) -> float:
+        """What the pod takes from the node's worth, which least-waste adds to the rank."""
+        lost = 0.0
+        for chip, assignment in self.assignments:
+            uses = {use.device: use for use in uses_of(_shares(chip, assignment))}
+            lost += waste_under(mix.of(chip.name)).on_node(chip, state.loads[chip.name], uses, free, needs)
+        return lost
 
     def allocation(self, pending: PendingPod) -> Allocation:
         shares = tuple(share for chip, assignment in self.assignments for share in _shares(chip, assignment))
@@ -52,16 +64,19 @@ def _shares(chip: Chip, assignment: Assignment) -> list[DeviceShare]:
 
 
 def fit(
-    state: NodeState, demand: Demand, search_budget: SearchBudget | None = None
+    state: NodeState, demand: Demand, search_budget: SearchBudget | None = None, mix: RequestMix | None = None
 ) -> Placement | Undecided | None:
     """Where the demand goes on a node, or None if it does not fit. UNDECIDED is false, but proves nothing."""
     search_budget, undecided = search_budget or SearchBudget(), False
-    rank = state.usage if demand.preference.spread_nodes else -state.usage
+    rank = state.usage * _USAGE_WEIGHTS[demand.preference.node_order]
     assignments = []
     for wanted in demand.chips:
         if node_shortfall(state, wanted, demand.mode):
             return None
-        assignment = Assigner(state.loads[wanted.chip.name], wanted, demand, search_budget).assign()
+        name = wanted.chip.name
+        assignment = Assigner(
+            state.loads[name], wanted, demand, search_budget, mix.of(name) if mix else NO_MIX
+        ).assign()
         if assignment is None:
             return None
         if assignment is UNDECIDED:

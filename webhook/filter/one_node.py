@@ -30,7 +30,7 @@ def refusal_for_volcano(simulation: Simulation, asked: Predicate, now: float) ->
     for task in asked.placed:
         if task.uid != pod.uid and task.uid not in held and (other := _device_pod(task, cache)):
             state = simulation.state(node)
-            if state and (placement := fit(state, other.demand, simulation.search_budget)):
+            if state and (placement := fit(state, other.demand, simulation.search_budget, cache.mix)):
                 simulation.place(placement.allocation(other))
     return options_on(simulation, pod, node).refusal(node)
 

@@ -26,7 +26,7 @@ class Options:
         self.nodes = member.offered if nodes is None else nodes
         self.quota = QuotaLeft(simulation, pending)
         self.over_quota = self.quota.refuses_anywhere(pending.demand)
-        self._ranking = simulation.ranking(pending.demand, self.nodes)
+        self._ranking = simulation.ranking(pending, self.nodes)
 
     @property
     def is_settled(self) -> bool:
@@ -52,7 +52,7 @@ class Options:
 
     def allocation_on(self, node: str) -> Allocation:
         state = self.simulation.state(node)
-        placement = fit(state, self.pod.demand) if state else None
+        placement = fit(state, self.pod.demand, None, self.simulation.cache.mix) if state else None
         assert placement
         return placement.allocation(self.pod)
 

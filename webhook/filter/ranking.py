@@ -7,13 +7,15 @@ from copy import copy
 
 from msgspec.structs import astuple
 
-from webhook.filter.assign import UNDECIDED, SearchBudget
+from webhook.filter.assign import UNDECIDED, SearchBudget, Undecided
 from webhook.filter.fit import could_ever_fit, fit, refusal
+from webhook.filter.waste import Host
 from webhook.model.allocation import Allocation
-from webhook.model.demand import Demand
+from webhook.model.demand import LEAST_WASTE, Demand, PendingPod
 from webhook.model.node import NodeInfo, NodeState, without
 from webhook.model.reasons import Reason, Refusal, Shortfall
 from webhook.state.cache import ClusterCache
+from webhook.state.mix import Mix
 
 # Rankings are dropped, least recently used first, past this many node verdicts in all.
 _MOST_VERDICTS = 256_000
@@ -26,17 +28,47 @@ _UNKNOWN_NODE = Refusal((Shortfall(Reason.NODE_UNKNOWN),))
 _CUT_SHORT = Refusal((Shortfall(Reason.UNDECIDED),))
 
 
+_HOST_DIGITS = 3  # Binary ones, so that pods whose CPU and memory differ a little share a ranking.
+
+RankingKey = tuple[Demand, Host]
+
+
+def ranking_key(pod: PendingPod) -> RankingKey:
+    """What pods that rank the nodes alike have in common."""
+    if pod.demand.preference.node_order != LEAST_WASTE:
+        return pod.demand, (0, 0)
+    requests = dict(pod.host.requests)
+    return pod.demand, (_coarse(requests.get("cpu", 0)), _coarse(requests.get("memory", 0)))
+
+
+def _coarse(amount: int) -> int:
+    dropped = max(amount.bit_length() - _HOST_DIGITS, 0)
+    return amount >> dropped << dropped
+
+
 class Ranking:
-    def __init__(self, demand: Demand, nodes: Set[str], version: int) -> None:
-        self.version = version  # Of the cache.
-        self.stale = set(nodes)  # Those with no verdict, or one that may be out of date.
+    def __init__(self, key: RankingKey, cache: ClusterCache) -> None:
+        self.version = cache.changes.version
+        self.stale = set(cache.nodes)  # Those with no verdict, or one that may be out of date.
         self.ranks: dict[str, float] = {}  # Those that fit. Lower is better.
-        self._demand = demand
+        self._demand, self._needs = key
+        self._mix = cache.mix
+        self._mixes: list[Mix] = []  # Those that the ranks were worked out under.
         self._order: list[tuple[float, str]] = []
         self._refusals: dict[str, Refusal] = {}
         self._shared: dict[Refusal, Refusal] = {}
         self._unreserved: dict[str, tuple[NodeState, Refusal | None]] = {}
         self._ever_fits: dict[object, bool] = {}
+
+    def follow_mix(self) -> None:
+        """Marks the ranks as out of date if the mix of requests has changed. No refusal depends on it."""
+        preference = self._demand.preference
+        if LEAST_WASTE in (preference.node_order, *preference.device_order):
+            mixes = [self._mix.of(wanted.chip.name) for wanted in self._demand.chips]
+            if mixes != self._mixes:
+                self._mixes = mixes
+                self.stale.update(self.ranks)
+                self.ranks, self._order = {}, []
 
     def fork(self) -> "Ranking":
         other = copy(self)
@@ -45,23 +77,47 @@ class Ranking:
         return other
 
     def refresh(
-        self, nodes: Set[str], state_of: Callable[[str], NodeState | None], search_budget: SearchBudget
+        self,
+        nodes: Set[str],
+        state_of: Callable[[str], NodeState | None],
+        requested: Callable[[str, str], int],
+        search_budget: SearchBudget,
     ) -> None:
         """Runs Fit on the stale ones of these nodes. Those that the budget did not last for stay stale."""
         fewer, more = (self.stale, nodes) if len(self.stale) < len(nodes) else (nodes, self.stale)
+        of_idle: dict[object, float | Undecided | None] = {}  # Idle nodes are many, and of few kinds.
+        is_choosy = any(wanted.devices for wanted in self._demand.chips)
         for node in sorted([node for node in fewer if node in more]):
             self._refusals.pop(node, None)
             if node in self.ranks:
                 del self._order[bisect_left(self._order, (self.ranks.pop(node), node))]
-            state = state_of(node)
-            placement = fit(state, self._demand, search_budget) if state else None
-            if placement:
-                self.ranks[node] = placement.rank
-                insort(self._order, (placement.rank, node))
-            elif placement is UNDECIDED:
+            state, rank = state_of(node), None
+            if state and (state.allocations or is_choosy or not state.info.is_well):
+                rank = self._rank(state, requested, search_budget)
+            elif state:
+                kind = state.info.build, _free_host(state.info, requested)
+                if kind not in of_idle:
+                    of_idle[kind] = self._rank(state, requested, search_budget)
+                rank = of_idle[kind]
+            if rank is UNDECIDED:
                 self._refusals[node] = _CUT_SHORT
-            if placement is not UNDECIDED or search_budget.steps_left > 0:
+            elif rank is not None:
+                self.ranks[node] = rank
+                insort(self._order, (rank, node))
+            if rank is not UNDECIDED or search_budget.steps_left > 0:
                 self.stale.discard(node)
+
+    def _rank(
+        self, state: NodeState, requested: Callable[[str, str], int], search_budget: SearchBudget
+    ) -> float | Undecided | None:
+        placement = fit(state, self._demand, search_budget, self._mix)
+        if placement is None or placement is UNDECIDED:
+            return placement
+        if self._demand.preference.node_order != LEAST_WASTE:
+            return placement.rank
+        return placement.rank + placement.waste(
+            state, self._mix, _free_host(state.info, requested), self._needs
+        )
 
     def best_first(self, nodes: Set[str]) -> Iterator[tuple[float, str]]:
         if len(nodes) <= _FEW_NODES:
@@ -108,19 +164,26 @@ class Ranking:
         return self._ever_fits[build]
 
 
+def _free_host(info: NodeInfo, requested: Callable[[str, str], int]) -> Host | None:
+    cpu, memory = info.allocatable.get("cpu"), info.allocatable.get("memory")
+    if not (cpu and memory):
+        return None
+    return max(cpu - requested(info.name, "cpu"), 0), max(memory - requested(info.name, "memory"), 0)
+
+
 class Rankings:
-    """One ranking of the cache's nodes for each demand, which the pods with that demand share."""
+    """One ranking of the cache's nodes for each kind of pod, which the pods of that kind share."""
 
     def __init__(self, cache: ClusterCache) -> None:
         self.cache = cache
-        self._kept: OrderedDict[Demand, Ranking] = OrderedDict()
+        self._kept: OrderedDict[RankingKey, Ranking] = OrderedDict()
 
-    def of(self, demand: Demand) -> Ranking:
-        cache, ranking = self.cache, self._kept.pop(demand, None)
+    def of(self, key: RankingKey) -> Ranking:
+        cache, ranking = self.cache, self._kept.pop(key, None)
         changed = cache.changes.since(ranking.version) if ranking else None
         if ranking is None or changed is None:
-            ranking = Ranking(demand, cache.nodes.keys(), cache.changes.version)
-            if _is_bulky(demand):
+            ranking = Ranking(key, cache)
+            if _is_bulky(key[0]):
                 return ranking
             room = min(_MOST_RANKINGS, _MOST_VERDICTS // (len(cache.nodes) + 1))
             while self._kept and len(self._kept) >= room:
@@ -128,11 +191,12 @@ class Rankings:
         else:
             ranking.stale.update(changed)
             ranking.version = cache.changes.version
-        self._kept[demand] = ranking
+        ranking.follow_mix()
+        self._kept[key] = ranking
         return ranking
 
-    def remembers(self, demand: Demand) -> bool:
-        return demand in self._kept
+    def remembers(self, pod: PendingPod) -> bool:
+        return ranking_key(pod) in self._kept
 
 
 def _is_bulky(demand: Demand) -> bool:

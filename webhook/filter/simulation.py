@@ -5,9 +5,9 @@ from collections.abc import Mapping, Set
 from msgspec import Struct
 
 from webhook.filter.assign import SearchBudget
-from webhook.filter.ranking import Ranking, Rankings
+from webhook.filter.ranking import Ranking, RankingKey, Rankings, ranking_key
 from webhook.model.allocation import Allocation
-from webhook.model.demand import Demand
+from webhook.model.demand import PendingPod
 from webhook.model.group import Group
 from webhook.model.membership import WorkloadRef
 from webhook.model.node import NodeInfo, NodeState, node_state
@@ -32,8 +32,8 @@ class Simulation:
         self.cache = rankings.cache
         self.search_budget = search_budget or SearchBudget()
         self._rankings = rankings
-        self._shared: dict[Demand, Ranking] = {}
-        self._own: dict[Demand, Ranking] = {}
+        self._shared: dict[RankingKey, Ranking] = {}
+        self._own: dict[RankingKey, Ranking] = {}
         self._nodes: dict[str, _Node] = {}
         self._charged, self._requested = Totals[Account](), Totals[str]()
         # Each step's node, that node before it, and the holding that it counted with which sign.
@@ -136,19 +136,20 @@ class Simulation:
         return sum(amount for each in sums for account, amount in each.items() if limit.counts(account))
 
     def requested(self, node: str, resource: str) -> int:
-        return self.cache.requested.of(node).get(resource, 0) + self._requested.of(node).get(resource, 0)
+        return self.cache.requested.amount(node, resource) + self._requested.amount(node, resource)
 
-    def ranking(self, demand: Demand, nodes: Set[str]) -> Ranking:
-        """The demand's ranking, brought up to date for these nodes."""
-        ranking = self._own.get(demand)
+    def ranking(self, pod: PendingPod, nodes: Set[str]) -> Ranking:
+        """The ranking for pods like this one, brought up to date for these nodes."""
+        key = ranking_key(pod)
+        ranking = self._own.get(key)
         if ranking is None:
-            ranking = self._shared.get(demand) or self._shared.setdefault(demand, self._rankings.of(demand))
-            ranking.refresh(nodes, self.cache.state, self.search_budget)
+            ranking = self._shared.get(key) or self._shared.setdefault(key, self._rankings.of(key))
+            ranking.refresh(nodes, self.cache.state, self.cache.requested.amount, self.search_budget)
             if not self._nodes:
                 return ranking
-            ranking = self._own[demand] = ranking.fork()
+            ranking = self._own[key] = ranking.fork()
             ranking.stale.update(self._nodes)
-        ranking.refresh(nodes, self.state, self.search_budget)
+        ranking.refresh(nodes, self.state, self.requested, self.search_budget)
         return ranking
 
     def _node(self, name: str) -> _Node:

@@ -7,6 +7,8 @@ from webhook.model.container import Ask, peak
 from webhook.model.host import Claim, HostNeeds, Requests, Scopes
 from webhook.model.membership import Membership, WorkloadRef
 
+LEAST_WASTE = "least-waste"
+
 
 class DeviceFilter(Struct, frozen=True):
     """The pod's lists of devices to use or avoid. Types are lower-case substrings."""
@@ -32,8 +34,8 @@ class Weights(Struct, frozen=True):
 class Preference(Struct, frozen=True):
     """How to choose among the nodes and devices that fit."""
 
-    spread_nodes: bool = False
-    device_order: tuple[str, ...] = ("spread",)
+    node_order: str = LEAST_WASTE
+    device_order: tuple[str, ...] = (LEAST_WASTE,)
     weights: Weights = Weights()
 
 

@@ -47,6 +47,14 @@ class NodeInfo(Struct, frozen=True, gc=False):
         return all(any(term.matches(self.name, self.labels) for term in terms) for terms in volumes)
 
     @property
+    def is_well(self) -> bool:
+        """Whether every inventory can be read, and lists only healthy devices."""
+        return all(
+            not each.fault and all(device.healthy for device in each.devices)
+            for each in self.inventories.values()
+        )
+
+    @property
     def build(self) -> tuple[int, ...]:
         """A key that nodes share if they would take the same pods when empty and well."""
         return (self.soft, *[inventory.build for inventory in self.inventories.values()])

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Catalogue, Chip
+from webhook.model.demand import LEAST_WASTE
 from webhook.model.findings import Action
 
 NO_MODE = "none"
@@ -82,8 +83,8 @@ class Settings(Struct, frozen=True):
     aliases: Catalogue = field(default_factory=lambda: Catalogue(()))
     scheduler_name: str = "npugate"
     namespace: str = "npugate-system"
-    node_policy: str = "binpack"
-    device_policy: str = "spread"
+    node_policy: str = LEAST_WASTE
+    device_policy: str = LEAST_WASTE
     preemption: bool = False
     admission_only: bool = False  # Pods go to a scheduler that knows nothing of npugate's gangs.
     kueue: bool = False  # npugate serves Kueue's admission check, and watches its objects.

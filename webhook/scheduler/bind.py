@@ -53,6 +53,10 @@ class BindError(Exception):
     """Why a pod was not bound. Tenants read it, so it names no other pod."""
 
 
+class PassingBindError(BindError):
+    """The API server failed, so the same bind may work a moment later."""
+
+
 class _NodeQueue:
     """The binds for one node, which go one at a time."""
 
@@ -113,7 +117,8 @@ class Binder:
             self._timed_out[request.node] = self._informers.now()
             raise BindError(f"timed out on {request.node}: {attempt.waiting_for}") from None
         except (ApiError, InputError) as error:
-            raise BindError(str(error)) from None
+            is_passing = isinstance(error, ApiError) and not 400 <= error.status < 500
+            raise (PassingBindError if is_passing else BindError)(str(error)) from None
         finally:
             self._reservations.release([request.uid], Purpose.BINDING)
 

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.filter.options import Options
 from webhook.filter.placing import place_group
@@ -14,6 +15,7 @@ from webhook.kube.api import Api
 from webhook.kube.events import Events
 from webhook.kube.informers import Clock, Informers
 from webhook.kube.isolation import isolated
+from webhook.model.allocation import Allocation
 from webhook.model.demand import PendingPod
 from webhook.model.gang import Gang
 from webhook.model.group import Group, Member, alone
@@ -22,7 +24,7 @@ from webhook.model.reasons import Reason, Refusal
 from webhook.model.reservation import Purpose
 from webhook.model.text import counted
 from webhook.report.wording import closeness, describe
-from webhook.scheduler.bind import BIND_SECONDS, RESERVATION_SECONDS, Binder, BindError
+from webhook.scheduler.bind import BIND_SECONDS, RESERVATION_SECONDS, Binder, BindError, PassingBindError
 from webhook.scheduler.gang.owners import Owners
 from webhook.scheduler.gang.permit import Permits
 from webhook.scheduler.gang.planner import GangPlanner, Wait
@@ -50,6 +52,7 @@ _TICK_SECONDS = 0.25
 _RENEWAL_SECONDS = 30  # For a new leader to hear of the waiters that an earlier one reserved for.
 # Inside the 10 minutes that the chart has kube-scheduler wait for a bind.
 _LONG_BIND_SECONDS = 540
+_MOST_BIND_TRIES = 5
 _OUTDATED = (
     "kube-scheduler is not configured for gangs: members with no device are bound alone, a large gang "
     "may time out, and kube-scheduler may evict pods for one member. Upgrade the chart"
@@ -85,6 +88,7 @@ class Scheduler:
         self.preemptor = Preemptor(informers, records, self._events)
         self.check = AdmissionCheck(informers, reservations, self.waiters, self._leader)
         self._told_of_config: set[str] = set()
+        self._offered: dict[str, Set[str]] = {}  # By UID, from a lone pod's filter call until its bind.
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -101,6 +105,9 @@ class Scheduler:
             await asyncio.sleep(_TICK_SECONDS)
             with isolated("sweeping gangs' plans"):
                 self.gangs.permits.sweep()
+            self._offered = {
+                uid: each for uid, each in self._offered.items() if self._reservations.binding_of(uid)
+            }
 
     async def _lead(self) -> None:
         """Does the work that goes by the clock, and that only one replica may do, while this one leads."""
@@ -215,6 +222,7 @@ class Scheduler:
             decision.fitting = list(options.fitting()) if every_node else decision.fitting
             _explain(decision, options, member.offered if few_nodes else ())
         self._reservations.for_binding(allocation, self.informers.now() + RESERVATION_SECONDS)
+        self._offered[pending.uid] = member.offered
         self.queue.refused.pop(pending.uid, None)
         self._events.record(
             pending, "FilteringSucceed", f"best of {counted(len(offer.names), 'node')}: {allocation.node}"
@@ -231,7 +239,7 @@ class Scheduler:
         by_quota = options.over_quota is not None or Reason.QUOTA in decision.reasons
         offered, version = frozenset(options.nodes), self.cache.changes.version
         # Each call takes the search further, but only with a ranking that is kept.
-        go_on = not options.is_settled and self.informers.rankings.remembers(pending.demand)
+        go_on = not options.is_settled and self.informers.rankings.remembers(pending)
         if self.queue.add(
             Refused(pending, pod.version, offered, version, summary, by_quota, 0 if go_on else math.inf)
         ):
@@ -258,23 +266,54 @@ class Scheduler:
         return scores
 
     async def bind(self, request: BindRequest, set_for_gangs: bool = True) -> None:
-        fields = {"pod": f"{request.namespace}/{request.name}", "node": request.node}
         clock, permits = asyncio.get_running_loop().time, self.gangs.permits
         deadline = clock() + (_LONG_BIND_SECONDS if set_for_gangs else BIND_SECONDS)
+        # The chart's kube-scheduler backs off for long after a failed bind, so the next tries are made here.
+        offered = self._offered.pop(request.uid, frozenset())
+        tries, has_waited = _MOST_BIND_TRIES if set_for_gangs else 1, False
         try:
-            pod = self.cache.waiting.get(request.uid)
-            if pod and pod.scheduler == self.cache.settings.scheduler_name and self.gangs.gang_of(pod):
-                await permits.wait(request, (deadline - clock()) / 2)
-            allocation = await self._binder.bind(request, deadline - clock())
-        except BindError as error:
-            log.warning("not bound", extra=fields | {"cause": str(error)})
-            self._events.record(request, "BindingFailed", str(error), warning=True)
-            raise
+            for tries_left in reversed(range(tries)):
+                pod = self.cache.waiting.get(request.uid)
+                is_member = (
+                    pod and pod.scheduler == self.cache.settings.scheduler_name and self.gangs.gang_of(pod)
+                )
+                try:
+                    if is_member and not has_waited:
+                        await permits.wait(request, (deadline - clock()) / 2)
+                        has_waited = True
+                    self._tell_bound(request, await self._binder.bind(request, deadline - clock()))
+                    return
+                except BindError as error:
+                    fields = {"pod": f"{request.namespace}/{request.name}", "node": request.node}
+                    log.warning("not bound", extra=fields | {"cause": str(error)})
+                    self._events.record(request, "BindingFailed", str(error), warning=True)
+                    if not tries_left or clock() + BIND_SECONDS > deadline:
+                        raise
+                    if isinstance(error, PassingBindError):
+                        await asyncio.sleep(2 ** (tries - tries_left - 1))
+                    elif pod and (node := self._reserve_another(pod, offered := offered - {request.node})):
+                        request = replace(request, node=node)
+                    else:
+                        raise
         finally:
             permits.leave(request.uid)
+
+    def _reserve_another(self, pod: PendingPod, offered: Set[str]) -> str | None:
+        """One more of the nodes that kube-scheduler offered a pod, unless it must judge the pod afresh."""
+        cache = self.cache
+        if not offered or pod.uid not in cache.waiting or pod.claims or cache.unjudged(pod):
+            return None
+        group = alone(pod, (cache.nodes_for(pod) & offered) - self._binder.stalled_nodes())
+        for candidate in place_group(self.informers.simulation().as_seen_by(group), group):
+            self._reservations.for_binding(candidate.allocation, self.informers.now() + RESERVATION_SECONDS)
+            return candidate.allocation.node
+        return None
+
+    def _tell_bound(self, request: BindRequest, allocation: Allocation | None) -> None:
         if allocation:
             devices = ", ".join(use.device for use in allocation.uses)
-            log.info("bound", extra=fields | {"devices": devices})
+            fields = {"pod": f"{request.namespace}/{request.name}", "node": request.node, "devices": devices}
+            log.info("bound", extra=fields)
             self._events.record(request, "BindingSucceed", f"bound to {request.node} with {devices}")
 
 

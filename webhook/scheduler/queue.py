@@ -220,7 +220,7 @@ class Queue:
         nodes = entry.offered if changed is None else entry.offered.intersection(changed)
         if nodes:
             # A look at a few nodes must not push the filter's rankings out.
-            if changed is not None and not rankings.remembers(entry.pod.demand):
+            if changed is not None and not rankings.remembers(entry.pod):
                 rankings = Rankings(cache)
             group = alone(entry.pod, nodes, passed_filters=True)
             # Where the search was cut short, the filter gets to decide.

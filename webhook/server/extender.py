@@ -20,6 +20,7 @@ _Verb = Callable[[Scheduler, bytes, bool], Awaitable[tuple[str, bytes]]]
 
 # kube-scheduler calls under this prefix only if it is configured as gangs need.
 _FOR_GANGS = "/gangs"
+_SYNC_SECONDS = 20
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25)
 
 log = logging.getLogger(__name__)
@@ -67,10 +68,12 @@ class ExtenderApp:
         error_status = 400 if name in ("prioritize", "preempt") else 200
         try:
             body = await self._bodies.read(request)
-            scheduler = self._scheduler()
+            scheduler, set_for_gangs = self._scheduler(), request.scope["path"].startswith(_FOR_GANGS)
+            if set_for_gangs:  # After an error, the chart's kube-scheduler would leave the pod for a minute.
+                await scheduler.informers.until(lambda: scheduler.informers.unsynced is None, _SYNC_SECONDS)
             if reason := scheduler.informers.unsynced:
                 return error_status, "not_ready", extender.error_result(f"npugate is not ready: {reason}")
-            return 200, *await verb(scheduler, body, request.scope["path"].startswith(_FOR_GANGS))
+            return 200, *await verb(scheduler, body, set_for_gangs)
         except RefusedBody as error:
             return error.status, "malformed", extender.error_result(str(error))
         except InputError as error:

@@ -17,6 +17,7 @@ from webhook.model.quota import Account, accounts_of
 from webhook.state.changes import Changes
 from webhook.state.gang_index import GangIndex
 from webhook.state.missing import MissingMembers, Record
+from webhook.state.mix import RequestMix
 from webhook.state.queues import Queues
 from webhook.state.quotas import Quotas
 from webhook.state.reservations import ReservationIndex
@@ -63,6 +64,7 @@ class ClusterCache:
         self.queues = Queues()
         self.ungated: dict[str, float] = {}  # When each waiting pod's last gate was lifted, until it says so.
         self.device_classes = Store[DeviceClass](self.changes.freed_anywhere)
+        self.mix = RequestMix(settings.catalogue)
         self.limit_ranges = Store[LimitRange](self.changes.freed_anywhere)
         self.charged = Totals[Account]()  # Against quotas, by namespace.
         self.requested = Totals[str]()  # CPU, memory and the like, by node.
@@ -233,10 +235,13 @@ class ClusterCache:
         self.being_bound.discard(uid)
         self.ungated.pop(uid, None)
         self.workloads.observe_gated(uid, None)
-        if allocation is None:
-            self.bound.pop(uid, None)
-        elif allocation != self.bound.get(uid):
-            self.bound[uid] = allocation
+        if allocation != self.bound.get(uid):
+            self.mix.count(self.bound.get(uid), -1)
+            self.mix.count(allocation, 1)
+            if allocation is None:
+                del self.bound[uid]
+            else:
+                self.bound[uid] = allocation
         self.reservations.drop(uid)
         self._recount(uid)
         self.gangs.observe(uid, allocation)
@@ -246,11 +251,11 @@ class ClusterCache:
         if plain != self._plain_pods.get(uid):
             if before := self._plain_pods.pop(uid, None):
                 self.requested.add(*before, sign=-1)
-                if before[0] in self.nodes and self.nodes[before[0]].inventories:
-                    self._touch(before[0], freed=True)
+                self._touch_host(before[0], freed=True)
             if plain:
                 self._plain_pods[uid] = plain
                 self.requested.add(*plain)
+                self._touch_host(plain[0], freed=False)
 
     def _recount(self, uid: str) -> None:
         reservation = self.reservations.active.get(uid)
@@ -276,6 +281,11 @@ class ClusterCache:
         self.priorities[allocation.priority] += sign
         if not self.priorities[allocation.priority]:
             del self.priorities[allocation.priority]
+
+    def _touch_host(self, node: str, freed: bool) -> None:
+        """Notes a change of a node's CPU and memory, which leaves the state of its devices as it is."""
+        if node in self.nodes and self.nodes[node].inventories:
+            self.changes.touch(node, freed)
 
     def _touch(self, node: str, freed: bool) -> None:
         self._states.pop(node, None)

@@ -23,5 +23,8 @@ class Totals(Generic[Key]):
     def of(self, owner: str) -> Mapping[Key, int]:
         return self._sums.get(owner) or {}
 
+    def amount(self, owner: str, resource: Key) -> int:
+        return self._sums[owner].get(resource, 0) if owner in self._sums else 0
+
     def owners(self) -> list[str]:
         return list(self._sums)

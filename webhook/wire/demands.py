@@ -53,9 +53,7 @@ def read_pending_pod(pod: Pod, settings: Settings) -> PendingPod | None:
         ),
         mode,
         mutex,
-        Preference(
-            node_policy == "spread", order, _read_or(read_weights, annotations.get(keys.WEIGHTS), Weights())
-        ),
+        Preference(node_policy, order, _read_or(read_weights, annotations.get(keys.WEIGHTS), Weights())),
     )
     host, scheduler = read_needs(pod, containers, settings.catalogue), pod.spec.scheduler_name or ""
     return PendingPod(

@@ -2,11 +2,11 @@
 
 import re
 
-from webhook.model.demand import Weights
+from webhook.model.demand import LEAST_WASTE, Weights
 from webhook.model.errors import InputError
 
-NODE_POLICIES = ("binpack", "spread")
-_DEVICE_ORDERS = ("binpack", "spread", "numa")
+NODE_POLICIES = (LEAST_WASTE, "binpack", "spread")
+_DEVICE_ORDERS = (*NODE_POLICIES, "numa")
 # topology-aware is HAMi's word for NVIDIA links; topology always counts here.
 _DEVICE_POLICIES = frozenset((*_DEVICE_ORDERS, "mutex", "topology-aware"))
 _WEIGHT = re.compile(r"(slot|core|memory)\s*=\s*([0-9]{1,9})")
@@ -18,7 +18,7 @@ def comma_list(text: str) -> list[str]:
 
 def read_node_policy(text: str) -> str:
     if text.strip() not in NODE_POLICIES:
-        raise InputError("use binpack or spread")
+        raise InputError("use least-waste, binpack or spread")
     return text.strip()
 
 
@@ -26,7 +26,7 @@ def read_device_policy(text: str) -> tuple[tuple[str, ...], bool]:
     """The sort order, and whether the pod wants its devices to itself."""
     words = comma_list(text)
     if not words or not _DEVICE_POLICIES.issuperset(words):
-        raise InputError("use binpack, spread, numa or mutex, or several with commas")
+        raise InputError("use least-waste, binpack, spread, numa or mutex, or several with commas")
     order = tuple(dict.fromkeys(word for word in words if word in _DEVICE_ORDERS))
     return order or ("spread",), "mutex" in words
 

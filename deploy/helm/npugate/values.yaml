@@ -54,8 +54,9 @@ scheduler:
   gangTimeout: 2m
   # Evicts a gang that is still partial after that, and grants the right to evict.
   evictPartialGangs: false
-  nodePolicy: binpack
-  devicePolicy: spread
+  # How nodes and devices are chosen: least-waste, binpack or spread.
+  nodePolicy: least-waste
+  devicePolicy: least-waste
   nodeLockTimeout: 5m
   legacyMetrics: false
   # Leaves out the series for single devices and containers. The shipped dashboard and alerts need none of them.
@@ -73,8 +74,8 @@ scheduler:
     # kube-scheduler's default client rate would cap it at 50 pods a second.
     qps: 500
     burst: 1000
-    # How long a failed bind waits for its next try. From 1.34, up to 60 lets new pods pass a burst of waiting ones.
-    initialBackoffSeconds: 1
+    # From 1.34, this lets new pods pass a burst of waiting ones. A bind that fails for good also waits this long.
+    initialBackoffSeconds: 60
     # More arguments, such as the cluster's own --feature-gates. Leave GenericWorkload and GangScheduling off.
     extraArgs: []
     resources:

@@ -133,7 +133,7 @@ kind: KubeSchedulerConfiguration
 percentageOfNodesToScore: 100
 {{- if semverCompare ">=1.34" (include "npugate.kubeSchedulerTag" . | regexFind "^v?1[.][0-9]+" | default "1.0") }}
 # Pods that back off are tried only while no new pod waits. Before 1.34 these lines delay them: remove both there.
-podInitialBackoffSeconds: {{ int (.Values.scheduler.kubeScheduler.initialBackoffSeconds | default 1) }}
+podInitialBackoffSeconds: {{ int (.Values.scheduler.kubeScheduler.initialBackoffSeconds | default 60) }}
 podMaxBackoffSeconds: 60
 {{- end }}
 clientConnection:
