@@ -30,7 +30,11 @@ class Mix(NamedTuple):
     soft: bool
     paired: bool
     shapes: dict[Shape, float]
-    policies: tuple[str, ...] = ("spread", "binpack")  # For devices. Nodes are packed, as by default.
+    policies: tuple[str, ...] = (
+        "default",
+        "spread",
+        "binpack",
+    )  # For devices. Each side chooses nodes as by default.
 
 
 def _whole(count: int) -> Shape:
@@ -38,7 +42,7 @@ def _whole(count: int) -> Shape:
 
 
 _MIXES = {
-    "whole modules": Mix(False, True, {_whole(2): 5, _whole(4): 3, _whole(8): 1}, ("spread",)),
+    "whole modules": Mix(False, True, {_whole(2): 5, _whole(4): 3, _whole(8): 1}, ("default",)),
     "soft slices": Mix(
         True,
         True,
@@ -66,7 +70,7 @@ _MIXES = {
 
 
 class Ours:
-    """The extender's own Chooser, in process: over HTTP it names no devices until the pod is bound."""
+    """The extender's own placement, in process: over HTTP it names no devices until the pod is bound."""
 
     def __init__(self, hosts: list[Host], settings: Settings, annotations: dict[str, str]) -> None:
         self._cache, self._annotations = inprocess.cache_of(hosts, settings), annotations
@@ -78,13 +82,14 @@ class Ours:
             Simulation(self._rankings), Member(pending, self._cache.nodes.keys(), True)
         ).best():
             self._cache.reservations.put(allocation.uid, Reservation(allocation, Purpose.BINDING, math.inf))
+            self._cache.assume_bound(allocation.uid, 0, 0)
             return allocation.node, (
                 tuple(int(grant.device.rpartition("-")[2]) for grant in allocation.shares),
             )
         return None
 
     def depart(self, name: str) -> None:
-        self._cache.reservations.drop(f"{PENDING}/{name}")
+        self._cache.forget_pod(f"{PENDING}/{name}")
 
 
 class Theirs:
@@ -125,7 +130,8 @@ def run(rig: Rig) -> None:
                 stack.enter_context(rig.hosting(hosts))
                 hami = stack.enter_context(servers.extender(rig, "HAMi", mix.paired))
             for policy in mix.policies:
-                annotations, histories = {"hami.io/gpu-scheduler-policy": policy}, []
+                annotations = {} if policy == "default" else {"hami.io/gpu-scheduler-policy": policy}
+                histories = []
                 for seed in range(rig.sizes.seeds):
                     histories.append(
                         {"npugate": _history(Ours(hosts, settings, annotations), hosts, mix, seed)}

@@ -31,7 +31,7 @@ POLICIES = (LEAST_WASTE, "best fit", "binpack")
 ASKED = 1.3
 _LOAD, _TURNOVER = 0.95, 2
 # By list, the share to reach. The score's weights were chosen on the first three. The others must beat FGD.
-_TARGETS = {
+TARGETS = {
     "default": 95.6,
     "gpushare100": 87.2,
     "multigpu50": 97.2,
@@ -251,7 +251,7 @@ def run(rig: Rig) -> None:
         def start(play, name: str, policy: str) -> list:
             return [pool.submit(play, rig.trace, name, policy, seed) for seed in seeds]
 
-        fills = {name: {each: start(fill, name, each) for each in POLICIES} for name in _TARGETS}
+        fills = {name: {each: start(fill, name, each) for each in POLICIES} for name in TARGETS}
         churns = [start(churn, "default", policy) for policy in (LEAST_WASTE, "binpack")]
         for name, policies in fills.items():
             runs = {policy: [each.result() for each in futures] for policy, futures in policies.items()}
@@ -268,7 +268,7 @@ def run(rig: Rig) -> None:
                 ours,
                 detail,
                 "%",
-                least=_TARGETS[name],
+                least=TARGETS[name],
             )
         ours, binpack = (statistics.fmean(each.result() for each in futures) for futures in churns)
     detail = f"{ours:.0f} against {binpack:.0f}"

@@ -10,16 +10,24 @@ from benchmarks.rig import Rig
 from tests.sandbox import ControlPlane, Release, manifests, wait_for
 from tests.sandbox.plugins import pod_path
 
-_NONE = "no webhook"
+_NONE, _FLOOR = "no webhook", "with every condition false"
 _MOST = {"A plain pod's create": 1.2, "A plain pod's status": 1.1, "A device pod's create": 2.4}
 _HOST = {"cpu": "2", "memory": "4Gi", "with": objects.CONTAINER}
-_PLAIN, _DEVICE = (manifests.pod("new", _HOST | ask, _HOST) for ask in ({}, {"Ascend910C": 1}))
+_PLAIN, _DEVICE = (
+    manifests.pod("new", _HOST | ask, _HOST, volumes=[{"name": "models", "emptyDir": {}}])
+    for ask in ({}, {"Ascend910C": 1})
+)
 
 
 def run(rig: Rig) -> None:
     with contextlib.ExitStack() as stack:
-        planes = {side: stack.enter_context(ControlPlane()) for side in (_NONE, *rig.sides)}
+        planes = {side: stack.enter_context(ControlPlane()) for side in (_NONE, _FLOOR, *rig.sides)}
         Release(planes["npugate"]).start_admission()
+        for manifest in Release(planes[_FLOOR]).objects.values():
+            for webhook in manifest.get("webhooks", ()):
+                webhook["matchConditions"] = [{"name": "never", "expression": "false"}]
+            if "webhooks" in manifest:
+                planes[_FLOOR].api.apply(manifest)
         if rig.hami:
             _install_hami(planes["HAMi"], stack.enter_context(servers.webhook(rig, "HAMi")))
         for plane in planes.values():
@@ -32,10 +40,12 @@ def run(rig: Rig) -> None:
                 for _ in range(rig.sizes.rounds + 1)
             ][1:]
             ratios = {
-                side: statistics.median(each[side] / each[_NONE] for each in rounds) for side in rig.sides
+                side: statistics.median(each[side] / each[_NONE] for each in rounds)
+                for side in (*rig.sides, _FLOOR)
             }
             base = 1000 * statistics.median(each[_NONE] for each in rounds) / rig.sizes.writes
-            detail = f"of {rounded(base)} ms" + (f"; HAMi {ratios['HAMi']:.2f}" if rig.hami else "")
+            others = "; ".join(f"{side} {ratio:.2f}" for side, ratio in list(ratios.items())[1:])
+            detail = f"of {rounded(base)} ms; {others}"
             title = f"{write}: the API server's CPU, to that with no webhook"
             rig.results.add(f"writes.{write}", title, ratios["npugate"], detail, most=most)
 

@@ -717,22 +717,44 @@ metadata:
     app.kubernetes.io/instance: "npugate"
     app.kubernetes.io/version: "0.1.0"
 webhooks:
-  - name: allocations.mutate.npugate.io
+  - name: opted-out-pods.mutate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
     clientConfig:
       service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /mutate/allocations}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    objectSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: In, values: [ignore]}]
     failurePolicy: Fail
     timeoutSeconds: 10
     matchConditions:
       - name: carries-an-allocation
         expression: |-
           "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-          [object.metadata.?annotations.orValue({})].exists(annotations,
+          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
             ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
-            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
+            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+  - name: opted-out-namespaces.mutate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /mutate/allocations}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    objectSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    namespaceSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: In, values: [ignore]}]
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    matchConditions:
+      - name: carries-an-allocation
+        expression: |-
+          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
+          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
+            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
   - name: devices.mutate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -748,12 +770,16 @@ webhooks:
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
     matchConditions:
-      - name: asks-for-a-device
+      - name: asks-for-a-device-or-carries-an-allocation
         expression: |-
           (["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))) ||
+          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
+          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
+            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
   - name: others.mutate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -770,21 +796,22 @@ webhooks:
     # LeaderWorkerSet's own webhook labels its pods, and may run after this one.
     reinvocationPolicy: IfNeeded
     matchConditions:
-      - name: asks-for-no-device
+      # One condition, since the API server runs them all even after one is false.
+      - name: names-an-npu-a-gang-or-overwrite-env
         expression: |-
+          (
+            has(object.spec.schedulingGroup) ||
+            ["leaderworkerset.sigs.k8s.io/group-key", "leaderworkerset.sigs.k8s.io/name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.?labels.orValue({})) ||
+            "hami.io/overwrite-env" in object.metadata.?annotations.orValue({}) ||
+            "hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||
+            [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
+              containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+                amounts.exists(name, ["huawei.com/ascend", "huawei.com/npu"].exists(start, name.lowerAscii().startsWith(start))))))
+          ) &&
           !(["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
               amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
-      - name: names-an-npu-a-gang-or-overwrite-env
-        expression: |-
-          has(object.spec.schedulingGroup) ||
-          ["leaderworkerset.sigs.k8s.io/group-key", "leaderworkerset.sigs.k8s.io/name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.?labels.orValue({})) ||
-          "hami.io/overwrite-env" in object.metadata.?annotations.orValue({}) ||
-          "hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||
-          [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
-            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, ["huawei.com/ascend", "huawei.com/npu"].exists(start, name.lowerAscii().startsWith(start))))))
   - name: reapply.mutate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -864,44 +891,83 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     matchConditions:
-      - name: asks-for-a-device
+      - name: asks-for-a-device-or-carries-an-allocation
         expression: |-
           (["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
           [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
             containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
-  - name: allocations.validate.npugate.io
+              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))) ||
+          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
+          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
+            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+  - name: opted-out-pods.validate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
     clientConfig:
       service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /validate/allocations}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    objectSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: In, values: [ignore]}]
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    matchConditions:
+      - name: carries-an-allocation
+        expression: |-
+          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
+          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
+            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+  - name: opted-out-namespaces.validate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /validate/allocations}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    objectSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    namespaceSelector:
+      matchExpressions: [{key: hami.io/webhook, operator: In, values: [ignore]}]
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    matchConditions:
+      - name: carries-an-allocation
+        expression: |-
+          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
+          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
+            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+  - name: allocations.validate.npugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: npugate-admission, namespace: "npugate-system", port: 443, path: /validate/allocations}
+    rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
     failurePolicy: Fail
     timeoutSeconds: 10
     matchConditions:
-      - name: new-pod-or-untrusted-account
+      - name: an-untrusted-account-changes-an-allocation
         expression: |-
-          (request.operation == "CREATE" && request.kind.kind == "Pod") || !(
+          !(
             ["system:serviceaccount:kube-system:", "system:serviceaccount:volcano-system:", "system:serviceaccount:npugate-system:"].exists(prefix, request.userInfo.?username.orValue("").startsWith(prefix)) ||
-            request.userInfo.?groups.orValue([]).exists(group, group in ["system:nodes", "system:masters", "kubeadm:cluster-admins"]))
-      - name: sets-or-changes-an-allocation
-        expression: |-
-          request.operation == "UPDATE" ? (
+            request.userInfo.?groups.orValue([]).exists(group, group in ["system:nodes", "system:masters", "kubeadm:cluster-admins"])
+          ) && (request.operation == "UPDATE" ? (
             object.metadata.?labels[?"hami.io/vgpu-node"] != oldObject.metadata.?labels[?"hami.io/vgpu-node"] ||
             [object.metadata.?annotations.orValue({})].exists(after, [oldObject.metadata.?annotations.orValue({})].exists(before,
               ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C", "huawei.com/vnpu-mode"].exists(key, after[?key] != before[?key]) ||
               [after, before].exists(annotations, annotations.exists(key,
                 key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")) && after[?key] != before[?key]))))
           ) : (
-            (request.kind.kind == "Binding" && "huawei.com/vnpu-mode" in object.metadata.?annotations.orValue({})) ||
+            "huawei.com/vnpu-mode" in object.metadata.?annotations.orValue({}) ||
             "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-            [object.metadata.?annotations.orValue({})].exists(annotations,
+            [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
               ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
-              annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
-          )
+              annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+          ))
   - name: workloads.validate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -923,13 +989,11 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 3
     matchConditions:
-      - name: quota-apps-batch-or-custom
+      - name: new-or-changed-spec-of-a-workload-or-quota
         expression: |-
-          request.resource.resource == "resourcequotas" || request.resource.group in ["apps", "batch"] ||
-          (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io") &&
-            request.resource.group != "kueue.x-k8s.io")
-      - name: new-or-changed-spec
-        expression: |-
+          (request.resource.resource == "resourcequotas" || request.resource.group in ["apps", "batch"] ||
+            (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io") &&
+              request.resource.group != "kueue.x-k8s.io")) &&
           has(object.spec) && (request.operation == "CREATE" || object.?spec != oldObject.?spec ||
             [object, oldObject].exists(side, side.metadata.?annotations.orValue({}).exists(key,
               ["sp-block", "huawei.com/", "hami.io/", "amd.com/", "npugate.io/"].exists(start, key.startsWith(start)) &&

@@ -197,3 +197,35 @@ def test_preferred_affinity_outweighs_binpack(site, extender):
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
     assert site.served(site.pod(QUARTER))["spec"]["nodeName"] == used
     assert site.served(site.pod(QUARTER, affinity=affinity))["spec"]["nodeName"] == preferred
+
+
+def scheduled_once(site, pod):
+    """Whether kube-scheduler never heard of a failure, after which it would leave the pod for a minute."""
+    site.event(pod, "Scheduled")
+    events = site.api.items(f"/api/v1/namespaces/{site.name}/events", fieldSelector="reason=FailedScheduling")
+    return not [each for each in events if "Bind" in each["message"] or "fits on" in each["message"]]
+
+
+def test_a_bind_that_the_api_server_fails_is_tried_again_in_the_same_call(site, extender, proxy):
+    extender.wait_for_node(site.node(B3, 1), B3)
+    trap = proxy.fail_binding(503)
+    pod = site.served(site.pod({B3: 1}))
+    assert trap.caught.is_set()
+    assert site.event(pod, "BindingFailed")
+    assert scheduled_once(site, pod)
+
+
+def test_a_pod_that_no_longer_fits_at_its_bind_goes_to_another_node_in_the_same_call(site, extender, kubelet):
+    full, spare = site.node(B3, 2), site.node(B3, 2)
+    extender.wait_for_node(spare, B3)
+    kubelet.stall(full)
+    first = site.pod({B3: 1}, nodeSelector={"kubernetes.io/hostname": full})
+    wait_for(lambda: site.node_of(first), "the first pod")
+    second = site.pod({B3: 1})
+    assert full in site.event(second, "FilteringSucceed")["message"]
+    broken = node(full, B3, 2, unhealthy=[1])["metadata"]["annotations"]
+    site.annotate_node(full, {inventory_key(B3): broken[inventory_key(B3)]})
+    kubelet.resume(full)
+    assert site.served(second)["spec"]["nodeName"] == spare
+    assert f"no longer fits on {full}" in site.event(second, "BindingFailed")["message"]
+    assert scheduled_once(site, second)

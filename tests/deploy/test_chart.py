@@ -157,6 +157,23 @@ def test_the_back_off_is_long_only_where_an_idle_kube_scheduler_cuts_it_short(cl
     assert scheduler_config(render(values, version=cluster)).get("podMaxBackoffSeconds") == longest
 
 
+def test_extra_arguments_reach_kube_scheduler():
+    gates = "--feature-gates=A=true,B=false"
+    objects = render({"scheduler": {"kubeScheduler": {"extraArgs": [gates]}}})
+    assert container(objects, "npugate-scheduler", "kube-scheduler")["args"][-1] == gates
+
+
+def test_only_allocate_for_or_the_rule_no_grant_has_bindings_sent_to_be_mutated():
+    def on_bindings(policy):
+        found = webhooks(render({"policy": policy}))
+        return {name.partition(".")[0]: found[name]["failurePolicy"] for name in found if "bindings" in name}
+
+    assert on_bindings({}) == {}
+    assert on_bindings({"allocateFor": ["volcano"]}) == {"bindings": "Fail"}
+    assert on_bindings({"allocateFor": ["other"]}) == {"bindings": "Fail", "other-bindings": "Ignore"}
+    assert on_bindings({"namespaces": {"a": {"rules": {"no-grant": "deny"}}}}) == {"other-bindings": "Ignore"}
+
+
 def test_a_new_catalogue_restarts_kube_scheduler():
     before, after = (render(values)["Deployment", "npugate-scheduler"] for values in ({}, AMD))
     assert before["spec"]["template"] != after["spec"]["template"]

@@ -54,14 +54,15 @@ def register(control_plane):
 
     registered = []
 
-    def only(name, probe):
-        """`probe` is a manifest that the webhook matches."""
+    def only(name, probe, *beside):
+        """`probe` is a manifest that the webhook matches. Those `beside` it are registered too."""
         if registered:
             configuration, old_probe = registered.pop()
             api.delete(api.path(configuration))
             wait_for(lambda: api.submit(old_probe, dry_run=True).ok, "the last webhook to go")
-        configuration, webhook = webhooks[f"{name}.npugate.io"]
-        api.create(configuration | {"webhooks": [webhook | {"failurePolicy": "Fail"}]})
+        configuration, _ = webhooks[f"{name}.npugate.io"]
+        closed = [webhooks[f"{each}.npugate.io"][1] | {"failurePolicy": "Fail"} for each in (name, *beside)]
+        api.create(configuration | {"webhooks": closed})
         registered.append((configuration, probe))
         wait_for(lambda: not api.submit(probe, dry_run=True).ok, name)
         return lambda manifest: sent(api.submit(manifest, dry_run=True))
@@ -96,12 +97,15 @@ def test_near_misses_are_sent_for_a_warning(register):
     assert not matches(pod("p", {"nvidia.com/gpu": 1}))
 
 
-@pytest.mark.parametrize("name", ["allocations.mutate", "allocations.validate"])
-def test_a_new_pod_with_an_allocation_is_sent_whoever_creates_it(register, name):
-    matches = register(name, pod("p", {}, annotations=FORGED))
+@pytest.mark.parametrize("stage", ["mutate", "validate"])
+def test_a_new_pod_with_an_allocation_is_sent_whoever_creates_it(register, stage):
+    opted_out = f"opted-out-pods.{stage}", f"opted-out-namespaces.{stage}"
+    matches = register(f"devices.{stage}", pod("p", {}, annotations=FORGED), *opted_out)
     for key in KEYS:
         assert matches(pod("p", {}, annotations={key: "1"})) == keys.is_allocation(key, CATALOGUE), key
-    assert matches(pod("p", {}, labels=FORGED | OPT_OUT, namespace="opted-out"))
+    for labels, namespace in itertools.product(({}, OPT_OUT), ("default", "opted-out")):
+        assert matches(pod("p", {}, labels=FORGED | labels, namespace=namespace)), (labels, namespace)
+        assert not matches(pod("p", {}, labels=labels, namespace=namespace)), (labels, namespace)
     assert not matches(pod("p", {}, annotations={f"hami.io/k{number}": "" for number in range(5000)}))
 
 
@@ -109,7 +113,7 @@ def test_a_new_pod_with_an_allocation_is_sent_whoever_creates_it(register, name)
 def update(control_plane, register):
     """Whether a change to the metadata of a pod that has `annotations` is sent."""
     api = control_plane.api
-    register("allocations.validate", pod("p", {}, annotations=FORGED))
+    register("devices.validate", pod("p", {}, annotations=FORGED), "allocations.validate")
 
     def attempt(metadata, annotations=None, client=None, subresource=""):
         path = api.path(api.create(pod(f"p{next(_serial)}", {})))
@@ -148,7 +152,7 @@ def test_the_api_server_and_the_webhook_trust_the_same_accounts(control_plane, u
 @pytest.mark.parametrize("path", ["pods/{}/binding", "bindings"])
 def test_an_untrusted_binding_is_sent_only_if_it_carries_a_guarded_key(control_plane, register, path):
     api = control_plane.api
-    register("allocations.validate", pod("p", {}, annotations=FORGED))
+    register("devices.validate", pod("p", {}, annotations=FORGED), "allocations.validate")
 
     def bind(client, **metadata):
         name = api.create(pod(f"p{next(_serial)}", {}))["metadata"]["name"]

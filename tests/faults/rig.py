@@ -61,6 +61,7 @@ _QUOTAS = {
     SINGLE: {"pods": "1"},
 }
 _TIMES = {"reserveAfter": "2s", "reserveFor": f"{RESERVE_FOR}s", "gangTimeout": f"{GANG_TIMEOUT}s"}
+_BACKOFF = {"kubeScheduler": {"initialBackoffSeconds": 1}}  # Cut like the other times.
 _ELECTION = {
     "leaderElect": True,
     "resourceName": "npugate-scheduler",
@@ -191,7 +192,7 @@ class Rig:
         plane.start_controllers()
         evicting = {"preemption": preemption, "evictPartialGangs": preemption}
         values = {"amd": {"enabled": True}, "policy": {"allocateFor": ["volcano"]}}
-        release = Release(plane, values | {"scheduler": evicting | _TIMES})
+        release = Release(plane, values | {"scheduler": evicting | _TIMES | _BACKOFF})
         self.admission = release.start_admission(wait=False)
         self.replicas = [plane.enter(Replica(self)) for _ in range(2)]
         for replica in self.replicas:

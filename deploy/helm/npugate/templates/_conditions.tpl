@@ -66,9 +66,9 @@ key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsW
 {{/* Takes the fixed keys. */}}
 {{- define "npugate.cel.carriesAllocation" -}}
 "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-[object.metadata.?annotations.orValue({})].exists(annotations,
+[object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
   {{ include "npugate.cel.list" . }}.exists(key, key in annotations) ||
-  annotations.exists(key, {{ include "npugate.cel.rowsKey" . }}))
+  annotations.exists(key, {{ include "npugate.cel.rowsKey" . }})))
 {{- end }}
 
 {{/* Takes the fixed keys. */}}

@@ -22,6 +22,31 @@ rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
 {{- end }}
 
+{{- /*
+The API server converts a pod anew for each webhook whose conditions it runs, and selectors come before those. So the
+guard of allocations is part of the webhooks on devices, and these two stand in where a label has opted out of those.
+Takes (list $ CA-BUNDLE STAGE CONDITION).
+*/}}
+{{- define "npugate.optedOut" -}}
+{{- range $label := list "pods" "namespaces" }}
+- name: opted-out-{{ $label }}.{{ index $ 2 }}.npugate.io
+  {{- include "npugate.webhook" (list (first $) (index $ 1) (printf "/%s/allocations" (index $ 2))) | nindent 2 }}
+  {{- include "npugate.podCreates" $ | nindent 2 }}
+  objectSelector:
+    matchExpressions: [{key: hami.io/webhook, operator: {{ ternary "In" "NotIn" (eq $label "pods") }}, values: [ignore]}]
+  {{- if eq $label "namespaces" }}
+  namespaceSelector:
+    matchExpressions: [{key: hami.io/webhook, operator: In, values: [ignore]}]
+  {{- end }}
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  matchConditions:
+    - name: carries-an-allocation
+      expression: |-
+        {{- last $ | nindent 8 }}
+{{- end }}
+{{- end }}
+
 {{- define "npugate.othersBindings" -}}
 rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
@@ -47,6 +72,8 @@ annotations:
 {{- $devicePod = printf "(%s ||\n%s)" (include "npugate.cel.namesGang" .) $devicePod }}
 {{- end }}
 {{- $allocationKeys := include "npugate.allocationKeys" $catalogue | fromJsonArray }}
+{{- $carries := include "npugate.cel.carriesAllocation" $allocationKeys }}
+{{- $judged := ternary (printf "%s ||\n%s" $devicePod $carries) $devicePod (not (empty $catalogue.resources)) }}
 {{- $guardedKeys := append $allocationKeys "huawei.com/vnpu-mode" -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -54,15 +81,7 @@ metadata:
   {{- include "npugate.webhookMetadata" . | nindent 2 }}
 webhooks:
   {{- if $catalogue.resources }}
-  - name: allocations.mutate.npugate.io
-    {{- include "npugate.webhook" (list . $ca "/mutate/allocations") | nindent 4 }}
-    {{- include "npugate.podCreates" . | nindent 4 }}
-    failurePolicy: Fail
-    timeoutSeconds: 10
-    matchConditions:
-      - name: carries-an-allocation
-        expression: |-
-          {{- include "npugate.cel.carriesAllocation" $allocationKeys | nindent 10 }}
+  {{- include "npugate.optedOut" (list . $ca "mutate" $carries) | trim | nindent 2 }}
   {{- end }}
   - name: devices.mutate.npugate.io
     {{- include "npugate.webhook" (list . $ca "/mutate") | nindent 4 }}
@@ -72,9 +91,9 @@ webhooks:
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
     matchConditions:
-      - name: asks-for-a-device
+      - name: asks-for-a-device-or-carries-an-allocation
         expression: |-
-          {{- $devicePod | nindent 10 }}
+          {{- $judged | nindent 10 }}
   - name: others.mutate.npugate.io
     {{- include "npugate.webhook" (list . $ca "/mutate") | nindent 4 }}
     {{- include "npugate.podCreates" . | nindent 4 }}
@@ -84,16 +103,21 @@ webhooks:
     # LeaderWorkerSet's own webhook labels its pods, and may run after this one.
     reinvocationPolicy: IfNeeded
     matchConditions:
+      {{- if $catalogue.overwriteEnv }}
       - name: asks-for-no-device
         expression: |-
           {{- printf "!%s" $devicePod | nindent 10 }}
-      {{- if not $catalogue.overwriteEnv }}
+      {{- else }}
+      # One condition, since the API server runs them all even after one is false.
       - name: names-an-npu-a-gang-or-overwrite-env
         expression: |-
-          {{- if .Values.scheduler.enabled }}
-          {{- include "npugate.cel.labelledMember" . | nindent 10 }} ||
-          {{- end }}
-          {{- include "npugate.cel.nearMiss" . | nindent 10 }}
+          (
+            {{- if .Values.scheduler.enabled }}
+            {{- include "npugate.cel.labelledMember" . | nindent 12 }} ||
+            {{- end }}
+            {{- include "npugate.cel.nearMiss" . | nindent 12 }}
+          ) &&
+          {{- printf "!%s" $devicePod | nindent 10 }}
       {{- end }}
   - name: reapply.mutate.npugate.io
     {{- include "npugate.webhook" (list . $ca "/mutate") | nindent 4 }}
@@ -177,30 +201,29 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     matchConditions:
-      - name: asks-for-a-device
+      - name: asks-for-a-device-or-carries-an-allocation
         expression: |-
-          {{- $devicePod | nindent 10 }}
+          {{- $judged | nindent 10 }}
   {{- if $catalogue.resources }}
+  {{- include "npugate.optedOut" (list . $ca "validate" $carries) | trim | nindent 2 }}
   - name: allocations.validate.npugate.io
     {{- include "npugate.webhook" (list . $ca "/validate/allocations") | nindent 4 }}
-    {{- include "npugate.podCreates" . | nindent 4 }}
+    rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
     failurePolicy: Fail
     timeoutSeconds: 10
     matchConditions:
-      - name: new-pod-or-untrusted-account
+      - name: an-untrusted-account-changes-an-allocation
         expression: |-
-          (request.operation == "CREATE" && request.kind.kind == "Pod") || !(
-            {{- include "npugate.cel.trusted" . | nindent 12 }})
-      - name: sets-or-changes-an-allocation
-        expression: |-
-          request.operation == "UPDATE" ? (
+          !(
+            {{- include "npugate.cel.trusted" . | nindent 12 }}
+          ) && (request.operation == "UPDATE" ? (
             {{- include "npugate.cel.changesAllocation" $guardedKeys | nindent 12 }}
           ) : (
-            (request.kind.kind == "Binding" && "huawei.com/vnpu-mode" in object.metadata.?annotations.orValue({})) ||
-            {{- include "npugate.cel.carriesAllocation" $allocationKeys | nindent 12 }}
-          )
+            "huawei.com/vnpu-mode" in object.metadata.?annotations.orValue({}) ||
+            {{- $carries | nindent 12 }}
+          ))
   {{- end }}
   {{- with .Values.admission.workloadGroups }}
   - name: workloads.validate.npugate.io
@@ -222,15 +245,13 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 3
     matchConditions:
-      {{- if has "*" . }}
-      - name: quota-apps-batch-or-custom
+      - name: new-or-changed-spec-of-a-workload-or-quota
         expression: |-
-          request.resource.resource == "resourcequotas" || request.resource.group in ["apps", "batch"] ||
-          (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io") &&
-            request.resource.group != "kueue.x-k8s.io")
-      {{- end }}
-      - name: new-or-changed-spec
-        expression: |-
+          {{- if has "*" . }}
+          (request.resource.resource == "resourcequotas" || request.resource.group in ["apps", "batch"] ||
+            (request.resource.group.contains(".") && !request.resource.group.endsWith(".k8s.io") &&
+              request.resource.group != "kueue.x-k8s.io")) &&
+          {{- end }}
           has(object.spec) && (request.operation == "CREATE" || object.?spec != oldObject.?spec ||
             [object, oldObject].exists(side, side.metadata.?annotations.orValue({}).exists(key,
               ["sp-block", "huawei.com/", "hami.io/", "amd.com/", "npugate.io/"].exists(start, key.startsWith(start)) &&
