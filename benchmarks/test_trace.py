@@ -10,7 +10,9 @@ from benchmarks.rig import SMALL, Rig
 
 def test_the_replay_fills_a_cluster_and_agrees_with_the_real_scheduler(tmp_path):
     chance = random.Random(1)
-    nodes = [f"n{number},{chance.choice([32, 96])}000,262144,{chance.choice([2, 8])}" for number in range(21)]
+    nodes = [
+        f"n{number},{chance.choice([96, 128])}000,262144,{chance.choice([2, 8])}" for number in range(21)
+    ]
     (tmp_path / trace.NODES).write_text("\n".join(["sn,cpu_milli,memory_mib,gpu", *nodes]))
     pods = ["4000,8192,1,300", "4000,8192,1,470", "12000,16384,1,1000", "16000,16384,2,1000", "2000,1024,0,0"]
     for name in trace.TARGETS:

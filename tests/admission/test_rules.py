@@ -62,6 +62,8 @@ BREACHES = {
     "unknown-mode": pod("p", {B3: 1}, annotations={MODE: "soft"}),
     "cores-in-template-mode": pod("p", sliced(65536, 10), annotations={MODE: "template"}),
     "multi-device-slice": pod("p", sliced(16384) | {B3: 2}),
+    "no-grant": pod("p", {B3: 1}, nodeName="n", schedulerName="other"),
+    "unpaired-dies": pod("p", {C910: 2}, schedulerName="volcano"),
     "node-name": pod("p", {B3: 1}, nodeName="n"),
     "privileged": pod("p", {B3: 1, "with": {"securityContext": {"privileged": True}}}),
     "malformed-policy": pod(
@@ -131,7 +133,7 @@ BREACHES = {
 
 def test_the_docs_list_every_rule_as_the_code_has_it():
     page = (ROOT / "docs/admission.md").read_text()
-    rows = re.findall(r"^\| `([a-z-]+)` \| (deny|warn) \| (.*) \|$", page, re.MULTILINE)
+    rows = re.findall(r"^\| `([a-z-]+)` \| (deny|warn|off) \| (.*) \|$", page, re.MULTILINE)
     assert sorted(rows) == sorted((rule.name, rule.default, rule.finds) for rule in RULES.values())
 
 

@@ -17,6 +17,7 @@ from webhook.model.reasons import Reason, Shortfall
 GPU = {"amd.com/gpu": 1}
 DEVICE_POLICY = "hami.io/gpu-scheduler-policy"
 SEPARATED = replace(DEFAULTS, catalogue=Catalogue([replace(DEFAULTS.catalogue.chips[C910], paired=False)]))
+SPREAD = SOFT | {DEVICE_POLICY: "spread"}
 
 
 def with_inventory(manifest, chip, change):
@@ -104,7 +105,8 @@ def test_an_impossible_amount_is_an_error(container):
 
 
 @pytest.mark.parametrize(
-    ("policy", "index"), [("spread", 1), ("binpack", 0), ("mutex,binpack", 1), ("nonsense", 1)]
+    ("policy", "index"),
+    [("spread", 1), ("binpack", 0), ("mutex,binpack", 1), ("least-waste", 0), ("nonsense", 0)],
 )
 def test_the_device_policy_chooses(policy, index):
     cluster = Cluster(node("n", B3, 2))
@@ -116,8 +118,8 @@ def test_the_device_policy_chooses(policy, index):
 def test_weights_choose(weights, index):
     cluster = Cluster(node("n", B3, 2, soft=True))
     cluster.add(sliced(40000, 10), annotations=SOFT)
-    cluster.add(sliced(1000, 60), annotations=SOFT)
-    pod = cluster.add(sliced(1000, 10), annotations=SOFT | {"hami.io/device-scoring-weights": weights})
+    cluster.add(sliced(1000, 60), annotations=SPREAD)
+    pod = cluster.add(sliced(1000, 10), annotations=SPREAD | {"hami.io/device-scoring-weights": weights})
     assert cluster.indexes(pod) == [[index]]
 
 
@@ -241,7 +243,7 @@ def test_the_chip_that_lacks_room_is_the_one_blamed():
 
 def test_spread_slices_leave_a_quarter_of_the_modules_whole_while_they_can():
     cluster, half = Cluster(node("n", C910, 16, soft=True)), sliced(32768, 10, C910) | {C910: 2}
-    modules = [cluster.indexes(cluster.add(half, annotations=SOFT))[0][0] // 2 for _ in range(16)]
+    modules = [cluster.indexes(cluster.add(half, annotations=SPREAD))[0][0] // 2 for _ in range(16)]
     assert modules == [0, 1, 2, 3, 4, 5] * 2 + [6, 6, 7, 7]
 
 
@@ -254,7 +256,7 @@ def with_memories(name, *memories):
 def test_a_search_that_is_cut_short_goes_on_in_the_next_call(steps):
     near_misses = (with_memories(f"n{number:04}", 55000 + number, 40000, 21500) for number in range(1200))
     cluster = Cluster(*near_misses, with_memories("z", 51000, 23000, 22500, 21000))
-    group = cluster.group(cluster.pod(*map(sliced, (20000, 21000, 22000, 50000)), annotations=SOFT))
+    group = cluster.group(cluster.pod(*map(sliced, (20000, 21000, 22000, 50000)), annotations=SPREAD))
     calls = [Options(Simulation(cluster.rankings, SearchBudget(steps)), group.members[0])]
     while not calls[-1].best():
         assert (calls[-1].is_settled, calls[-1].refusal("z").text, len(calls) < 9) == (

@@ -87,8 +87,10 @@ def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
             demand, fresh = options.pod.demand, []
             for name, info in cache.nodes.items():
                 state = node_state(info, cache.allocations(name).values())
-                if placement := fit(state, demand):
-                    fresh.append((placement.rank, name))
+                if placement := fit(state, demand, None, cache.mix):
+                    fresh.append(
+                        (placement.rank + placement.waste(state, cache.mix, (10**9, 10**9), (0, 0)), name)
+                    )
                 else:
                     assert options.refusal(name) == refusal(state, demand, not could_ever_fit(info, demand))
             assert list(options.with_room()) == sorted(fresh), (seed, step)

@@ -125,7 +125,7 @@ def test_explain_shows_what_a_bound_pod_holds_and_where_to_find_one(cluster, tmp
 
 def test_explain_gives_what_was_needed_and_what_was_free(ask, cluster):
     for memory in 32768, 32768:
-        cluster.add(sliced(memory))
+        cluster.add(sliced(memory), annotations={"hami.io/gpu-scheduler-policy": "spread"})
     assert "2 devices lack memory (65536 MiB needed, at most 32768 free)" in ask(
         "explain -f", pod("p", {B3: 1})
     )

@@ -136,7 +136,9 @@ def test_no_move_helps_a_full_cluster_or_a_pod_that_never_fits(cluster, plan, tm
 def test_a_slice_may_move_within_its_node(cluster, plan):
     cluster.put(node("soft", B3, 2, soft=True))
     for name in "xy":
-        owned(cluster, name, sliced(1000), "soft", annotations=SOFT)
+        owned(
+            cluster, name, sliced(1000), "soft", annotations=SOFT | {"hami.io/gpu-scheduler-policy": "spread"}
+        )
     waits(cluster, sliced(65536), annotations=SOFT)
     assert moves(plan("room", "big")) == [("default/y", "soft", "soft")]
 
