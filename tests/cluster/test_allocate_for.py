@@ -56,7 +56,7 @@ def calls(release):
 def test_its_pods_get_the_defaults_and_rules_and_keep_their_scheduler(site):
     stored = theirs(site, {C: 1})
     assert stored["spec"]["schedulerName"] == NAME
-    assert stored["spec"]["containers"][0]["resources"]["limits"][f"huawei.com/{C}"] == "2"
+    assert stored["spec"]["containers"][0]["resources"]["limits"] == {f"huawei.com/{C}": "2"}
     assert stored["spec"]["nodeSelector"]["ascend"] == "on"
     assert annotations_of(stored)[MODE] == "template"
     assert "node-name" in site.api.submit(pod("p", {C: 2}, schedulerName=NAME, nodeName="n"), True).message

@@ -88,7 +88,7 @@ def test_the_api_filters_and_pages(raw_site, extender, extender_process):
         token = page.get("continue")
     assert (paged, len(paged)) == (everything, sum(len(containers_of(pod)) for pod in pods))
     assert len(listed(status, "/v1/containers", namespace=raw_site.name, pod="p1", container="c1")) == 1
-    assert len(listed(status, "/v1/containers", device_id=f"{nodes[0]}-1")) == 2
+    assert len(listed(status, "/v1/containers", device_id=f"{nodes[0]}-0")) == 4
     assert listed(status, "/v1/nodes", node=nodes[0], chip=C910) == []
     for query, cause in ("limit=0", "from 1 to 5000"), ("namespce=a", "no parameter"):
         answer = status.request("GET", f"/v1/containers?{query}")

@@ -102,7 +102,10 @@ def test_a_new_pod_with_an_allocation_is_sent_whoever_creates_it(register, stage
     opted_out = f"opted-out-pods.{stage}", f"opted-out-namespaces.{stage}"
     matches = register(f"devices.{stage}", pod("p", {}, annotations=FORGED), *opted_out)
     for key in KEYS:
-        assert matches(pod("p", {}, annotations={key: "1"})) == keys.is_allocation(key, CATALOGUE), key
+        is_guarded = keys.is_allocation(key, CATALOGUE)
+        assert matches(pod("p", {}, annotations={key: "1"}, labels=OPT_OUT)) == is_guarded, key
+        is_sent = is_guarded or key in (keys.GANG, keys.GANG_SIZE, keys.WORKLOAD_GANG)
+        assert matches(pod("p", {}, annotations={key: "1"})) == is_sent, key
     for labels, namespace in itertools.product(({}, OPT_OUT), ("default", "opted-out")):
         assert matches(pod("p", {}, labels=FORGED | labels, namespace=namespace)), (labels, namespace)
         assert not matches(pod("p", {}, labels=labels, namespace=namespace)), (labels, namespace)

@@ -58,6 +58,7 @@ def test_cpu_is_weighed_so_that_no_device_is_stranded():
     for _ in range(8):
         add(cluster, share(100, cpu=8), ["other"])
     add(cluster, share(10, cpu=1), ["lean"])
+    add(cluster, share(5, cpu=1), ["rich"])
     assert add(cluster, share(50, cpu=14))[0] == "rich"
     add(cluster, share(10, cpu=1), ["lean"])
     assert add(cluster, share(50, cpu=1))[0] == "lean"
@@ -77,6 +78,13 @@ def test_a_pod_with_no_device_changes_the_ranking_at_once():
 def test_whole_nodes_are_kept_for_large_jobs_unless_a_pod_says_spread(policy, nodes):
     cluster = Cluster(*(node(name, C910, 16) for name in "abcd"))
     assert len({add(cluster, {C910: 2}, **{NODE_POLICY: policy})[0] for _ in range(8)}) == nodes
+
+
+@pytest.mark.parametrize(("cpu", "idle"), [(24, 5), (32, 4)], ids=["just fed", "short of CPU"])
+def test_light_pods_do_not_break_up_every_idle_node(cpu, idle):
+    cluster = Cluster(*(node(f"n{number}", C910, 16) for number in range(8)))
+    taken = {add(cluster, {C910: 2, "cpu": each})[0] for each in [cpu] * 8 + [1] * 12}
+    assert 8 - len(taken) == idle
 
 
 def test_a_module_is_taken_where_it_leaves_the_usual_jobs_their_room():

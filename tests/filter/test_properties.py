@@ -93,7 +93,9 @@ def test_cached_answers_equal_fresh_ones_through_churn(monkeypatch):
                     )
                 else:
                     assert options.refusal(name) == refusal(state, demand, not could_ever_fit(info, demand))
-            assert list(options.with_room()) == sorted(fresh), (seed, step)
+            idle = {name for _, name in fresh if not cache.allocations(name)}
+            last = [(rank + 1000 * (name in idle and len(idle) <= 4), name) for rank, name in fresh]
+            assert list(options.with_room()) == sorted(last), (seed, step)
             assert len(cluster.rankings._kept) <= 4
             if fresh and rng.random() < 0.3:
                 cluster.reserve(pod, NOW + step + 5)

@@ -31,8 +31,10 @@ def settle_memory(subject: Subject, request: Request, editor: PodEditor) -> None
         return
     if asked and subject.mode == HAMI_CORE:
         return
-    # Kueue sums a pod's containers, so memory that one of them names must be named by all.
-    if subject.is_queued and all(each.memory is None for each in subject.npus if each.chip is chip):
+    # Kueue and other schedulers may know only the count. They sum a pod's containers, so memory that one of
+    # those names must be named by all.
+    is_left_out = subject.is_queued or subject.pod.spec.scheduler_name in subject.settings.policy.allocate_for
+    if is_left_out and all(each.memory is None for each in subject.npus if each.chip is chip):
         return
     memory = (
         chip.vendor.given_memory(chip, chip.mebibytes(asked), subject.mode)

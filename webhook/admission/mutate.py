@@ -19,13 +19,13 @@ _TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": F
 def mutate(subject: Subject, editor: PodEditor) -> None:
     for request in subject.requests + subject.aliased:
         amounts.normalise(subject, request, editor)
+    if subject.allocated_here or (subject.in_gang and subject.membership()):
+        _set_scheduler_and_runtime(subject, editor)
     if subject.allocated_here:
         _set_mode(subject, editor)
         for request in subject.npus:
             amounts.settle_memory(subject, request, editor)
         _add_selectors(subject, editor)
-    if subject.allocated_here or (subject.in_gang and subject.membership()):
-        _set_scheduler_and_runtime(subject, editor)
     if (subject.ours or subject.allocated_here) and not subject.states_hardware:
         hide_devices(subject, editor)
     amounts.record_originals(subject, editor)

@@ -98,7 +98,8 @@ def _waiting(pods: list[Pod], settings: Settings) -> Pod:
         raise InputError(f"{counted(len(pods), 'namespace')} have a pod {quoted(pod.name)}; name one with -n")
     if pod.spec.node_name or pod.finished:
         raise InputError(f"{quoted(pod.name)} does not wait; give a Pending pod, or a manifest with -f")
-    if (scheduler := pod.spec.scheduler_name or "default-scheduler") != settings.scheduler_name:
+    scheduler = pod.spec.scheduler_name or "default-scheduler"
+    if scheduler != settings.scheduler_name and scheduler not in settings.policy.allocate_for:
         raise InputError(
             f"its scheduler is {quoted(scheduler)}, so npugate will not place it; create it again"
         )

@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Set
 from copy import copy
+from itertools import chain
 
 from msgspec.structs import astuple
 
@@ -24,6 +25,9 @@ _MOST_LISTED_DEVICES = 256
 _MOST_SHARED_ANSWERS = 1024
 _FEW_NODES = 64
 
+# A large job may come at any time, so this many idle nodes, or this share, are broken into only at need.
+_IDLE_NODES_KEPT, _IDLE_SHARE_KEPT = 4, 0.1
+_LAST_RESORT = 1000
 _UNKNOWN_NODE = Refusal((Shortfall(Reason.NODE_UNKNOWN),))
 _CUT_SHORT = Refusal((Shortfall(Reason.UNDECIDED),))
 
@@ -55,6 +59,7 @@ class Ranking:
         self._mix = cache.mix
         self._mixes: list[Mix] = []  # Those that the ranks were worked out under.
         self._order: list[tuple[float, str]] = []
+        self._idle: set[str] = set()  # Of those that fit, the ones where no pod holds a device.
         self._refusals: dict[str, Refusal] = {}
         self._shared: dict[Refusal, Refusal] = {}
         self._unreserved: dict[str, tuple[NodeState, Refusal | None]] = {}
@@ -68,12 +73,13 @@ class Ranking:
             if mixes != self._mixes:
                 self._mixes = mixes
                 self.stale.update(self.ranks)
-                self.ranks, self._order = {}, []
+                self.ranks, self._order, self._idle = {}, [], set()
 
     def fork(self) -> "Ranking":
         other = copy(self)
         other.stale, other.ranks = set(self.stale), dict(self.ranks)
         other._order, other._refusals = list(self._order), dict(self._refusals)
+        other._idle = set(self._idle)
         return other
 
     def refresh(
@@ -89,6 +95,7 @@ class Ranking:
         is_choosy = any(wanted.devices for wanted in self._demand.chips)
         for node in sorted([node for node in fewer if node in more]):
             self._refusals.pop(node, None)
+            self._idle.discard(node)
             if node in self.ranks:
                 del self._order[bisect_left(self._order, (self.ranks.pop(node), node))]
             state, rank = state_of(node), None
@@ -104,6 +111,8 @@ class Ranking:
             elif rank is not None:
                 self.ranks[node] = rank
                 insort(self._order, (rank, node))
+                if state and not state.allocations:
+                    self._idle.add(node)
             if rank is not UNDECIDED or search_budget.steps_left > 0:
                 self.stale.discard(node)
 
@@ -120,6 +129,14 @@ class Ranking:
         )
 
     def best_first(self, nodes: Set[str]) -> Iterator[tuple[float, str]]:
+        """The nodes that fit, with their ranks. Under least-waste the last idle ones come after the rest."""
+        idle = self._idle & nodes if self._demand.preference.node_order == LEAST_WASTE else set()
+        if not 0 < len(idle) <= max(_IDLE_NODES_KEPT, len(nodes) * _IDLE_SHARE_KEPT):
+            return self._by_rank(nodes)
+        last = sorted((self.ranks[node] + _LAST_RESORT, node) for node in idle)
+        return chain((entry for entry in self._by_rank(nodes) if entry[1] not in idle), last)
+
+    def _by_rank(self, nodes: Set[str]) -> Iterator[tuple[float, str]]:
         if len(nodes) <= _FEW_NODES:
             return iter(sorted([(self.ranks[node], node) for node in nodes if node in self.ranks]))
         return (entry for entry in self._order if entry[1] in nodes)

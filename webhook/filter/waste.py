@@ -13,7 +13,7 @@ from webhook.state.mix import WHOLE, Mix
 
 # These were chosen on the trace of docs/benchmarks.md, where halving or doubling either changes little.
 _HOST_WEIGHT = 3
-_WHOLE_NODE_WEIGHT = 0.02  # A large job may come at any time, even where none runs now.
+_WHOLE_NODE_WEIGHT = 0.02
 
 Host = tuple[int, int]  # CPU and memory, in thousandths.
 

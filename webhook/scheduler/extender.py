@@ -268,40 +268,60 @@ class Scheduler:
     async def bind(self, request: BindRequest, set_for_gangs: bool = True) -> None:
         clock, permits = asyncio.get_running_loop().time, self.gangs.permits
         deadline = clock() + (_LONG_BIND_SECONDS if set_for_gangs else BIND_SECONDS)
+        offered, pod = self._offered.pop(request.uid, frozenset()), self.cache.waiting.get(request.uid)
+        is_member = bool(
+            pod and pod.scheduler == self.cache.settings.scheduler_name and self.gangs.gang_of(pod)
+        )
         # The chart's kube-scheduler backs off for long after a failed bind, so the next tries are made here.
-        offered = self._offered.pop(request.uid, frozenset())
-        tries, has_waited = _MOST_BIND_TRIES if set_for_gangs else 1, False
-        try:
-            for tries_left in reversed(range(tries)):
-                pod = self.cache.waiting.get(request.uid)
-                is_member = (
-                    pod and pod.scheduler == self.cache.settings.scheduler_name and self.gangs.gang_of(pod)
-                )
-                try:
-                    if is_member and not has_waited:
-                        await permits.wait(request, (deadline - clock()) / 2)
-                        has_waited = True
-                    self._tell_bound(request, await self._binder.bind(request, deadline - clock()))
-                    return
-                except BindError as error:
-                    fields = {"pod": f"{request.namespace}/{request.name}", "node": request.node}
-                    log.warning("not bound", extra=fields | {"cause": str(error)})
-                    self._events.record(request, "BindingFailed", str(error), warning=True)
-                    if not tries_left or clock() + BIND_SECONDS > deadline:
-                        raise
-                    if isinstance(error, PassingBindError):
-                        await asyncio.sleep(2 ** (tries - tries_left - 1))
-                    elif pod and (node := self._reserve_another(pod, offered := offered - {request.node})):
-                        request = replace(request, node=node)
-                    else:
-                        raise
-        finally:
-            permits.leave(request.uid)
+        tries = _MOST_BIND_TRIES if set_for_gangs else 1
+        for attempt in range(1, tries + 1):
+            try:
+                if is_member:
+                    await permits.wait(request, (deadline - clock()) / 2)
+                self._tell_bound(request, await self._binder.bind(request, deadline - clock()))
+                return
+            except BindError as error:
+                fields = {"pod": f"{request.namespace}/{request.name}", "node": request.node}
+                log.warning("not bound", extra=fields | {"cause": str(error)})
+                self._events.record(request, "BindingFailed", str(error), warning=True)
+                failure = error
+            finally:
+                permits.leave(request.uid)
+            node = None
+            if attempt < tries and clock() + 2 * BIND_SECONDS < deadline:
+                if isinstance(failure, PassingBindError):
+                    await asyncio.sleep(2 ** (attempt - 1))
+                    node = request.node
+                if pod and is_member:
+                    node = await self._plan_again(pod, request.node)
+                elif pod and not node:
+                    node = self._reserve_another(pod, offered := offered - {request.node})
+            if node is None:
+                raise failure
+            request = replace(request, node=node)
+
+    def _may_move(self, pod: PendingPod) -> bool:
+        """Whether a pod may go to another node that it was offered, without kube-scheduler judging afresh."""
+        return pod.uid in self.cache.waiting and not pod.claims and not self.cache.unjudged(pod)
+
+    async def _plan_again(self, pod: PendingPod, failed: str) -> str | None:
+        """A member's node under a new plan for its gang, which any one of them may begin."""
+        latest = self.informers.now() + BIND_SECONDS
+        while self._may_move(pod) and (gang := self.gangs.gang_of(pod)):
+            outcome = self.gangs.filter_again(gang, pod)
+            if not isinstance(outcome, Wait):
+                nodes, others = outcome
+                self.queue.wake(others)
+                return failed if failed in nodes else next(iter(nodes), None)
+            if outcome.until > latest:
+                break
+            await asyncio.sleep(max(outcome.until - self.informers.now(), _TICK_SECONDS))
+        return None
 
     def _reserve_another(self, pod: PendingPod, offered: Set[str]) -> str | None:
-        """One more of the nodes that kube-scheduler offered a pod, unless it must judge the pod afresh."""
+        """One more of the nodes that kube-scheduler offered a lone pod."""
         cache = self.cache
-        if not offered or pod.uid not in cache.waiting or pod.claims or cache.unjudged(pod):
+        if not (offered and self._may_move(pod)):
             return None
         group = alone(pod, (cache.nodes_for(pod) & offered) - self._binder.stalled_nodes())
         for candidate in place_group(self.informers.simulation().as_seen_by(group), group):

@@ -78,4 +78,5 @@ def _commonest(counts: Counter[Key]) -> tuple[tuple[Key, int], ...]:
 
 
 def _rounded(amount: float, steps_a_doubling: int) -> float:
-    return amount and float(2 ** (round(math.log2(amount) * steps_a_doubling) / steps_a_doubling))
+    """Rounds down, so that a node which just feeds its devices does not look short."""
+    return amount and float(2 ** (math.floor(math.log2(amount) * steps_a_doubling) / steps_a_doubling))

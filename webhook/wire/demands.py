@@ -39,7 +39,8 @@ def read_pending_pod(pod: Pod, settings: Settings) -> PendingPod | None:
     for request in requests:
         if request.count:
             asks.setdefault(request.chip.name, []).append(_ask(request, mode))
-    gang = read_membership(pod)
+    scheduler = pod.spec.scheduler_name or ""
+    gang = None if asks and scheduler in settings.policy.allocate_for else read_membership(pod)
     if not asks and gang is None:
         return None
     if sum(map(len, asks.values())) > _MOST_ASKS:
@@ -55,7 +56,7 @@ def read_pending_pod(pod: Pod, settings: Settings) -> PendingPod | None:
         mutex,
         Preference(node_policy, order, _read_or(read_weights, annotations.get(keys.WEIGHTS), Weights())),
     )
-    host, scheduler = read_needs(pod, containers, settings.catalogue), pod.spec.scheduler_name or ""
+    host = read_needs(pod, containers, settings.catalogue)
     return PendingPod(
         pod.uid,
         pod.namespace,

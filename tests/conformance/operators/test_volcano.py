@@ -25,7 +25,9 @@ MODULES = [[first, first + 1] for first in range(0, 16, 2)]
 def release(control_plane):
     program = peer("VOLCANO")
     start_volcano_controllers(control_plane, program)
-    release = Release(control_plane, {"policy": {"allocateFor": ["volcano"]}}, balanced=True)
+    release = Release(
+        control_plane, {"amd": {"enabled": True}, "policy": {"allocateFor": ["volcano"]}}, balanced=True
+    )
     for _ in range(2):
         release.start_admission()
     control_plane.enter(Service(port := free_port(), release.admissions, "status_port"))
@@ -70,6 +72,13 @@ def test_a_node_with_a_failed_die_is_passed_over_and_never_tried(site):
     well = site.node(C, 4)
     site.api.create(volcano_job(site, "train", 2, {C: 2}))
     assert nodes_of(runs(site, "train", 2)) == [well, well]
+    assert not failures(site)
+
+
+def test_whole_amd_gpus_are_spread_over_the_nodes_that_have_them_free(site):
+    names = [site.node("AMD", 1) for _ in range(3)]
+    site.api.create(volcano_job(site, "gpus", 3, {"amd.com/gpu": 1}))
+    assert sorted(nodes_of(runs(site, "gpus", 3))) == sorted(names)
     assert not failures(site)
 
 

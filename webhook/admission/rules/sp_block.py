@@ -19,12 +19,14 @@ def check(job: Job) -> Findings:
         if (
             SP_BLOCK in subject.annotations
             and subject.allocated_here
-            and subject.schedules_gangs
+            and (subject.schedules_gangs or not subject.ours)
             and not subject.in_gang
             and whole_number(subject.annotations[SP_BLOCK]) != _devices(subject)
         ):
             path = subject.locate(("metadata", "annotations", SP_BLOCK))
-            yield Finding(path, f"{SP_BLOCK} does nothing outside a gang", f"add {GANG_SIZE}", doubtful=True)
+            fix = f"add {GANG_SIZE}" if subject.ours else "remove it, or let npugate schedule the gang"
+            gang = "a gang" if subject.ours else "npugate's own gangs"
+            yield Finding(path, f"{SP_BLOCK} does nothing outside {gang}", fix, doubtful=True)
     yield from _for_huawei(job)
 
 

@@ -87,6 +87,11 @@ class GangPlanner:
         known.refusal = gang, self._cache.changes.version, members, Wait(why, group=group, lacks_room=True)
         return known.refusal[3]
 
+    def filter_again(self, gang: Gang, pod: PendingPod) -> tuple[list[str], list[str]] | Wait:
+        """As `filter`, on those of the nodes last offered to such a member that would still take it."""
+        offered = self._offers.get(gang.key, _Offers()).passed.get(_equivalence_class(pod), frozenset())
+        return self.filter(gang, pod, offered & self._cache.nodes_for(pod))
+
     def group_of(self, gang: Gang, pod: PendingPod, wide: Aim | None = None) -> Group | Wait:
         """A member's group, or why it waits. `wide` adds the nodes that lack only CPU or memory."""
         now, permits = self._informers.now(), self.permits
