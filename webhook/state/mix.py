@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import TypeVar
 
 from msgspec import Struct
@@ -56,9 +57,9 @@ class RequestMix:
         requests, total = dict(pod.requests), percent * len(pod.uses)
         cpu, memory = requests.get("cpu", 0) / total, requests.get("memory", 0) / total
         self._add(share.chip, self._sizes, (len(pod.uses), percent), sign)
-        self._add(
-            share.chip, self._appetites, (_rounded(cpu, _CPU_STEPS_A_DOUBLING), _rounded(memory, 1)), sign
-        )
+        # CPU is rounded down, so that a node which just feeds its devices does not look short.
+        appetite = _rounded(cpu, _CPU_STEPS_A_DOUBLING, math.floor), _rounded(memory, 1, round)
+        self._add(share.chip, self._appetites, appetite, sign)
 
     def _add(self, chip: str, counts: dict[str, Counter[Key]], key: Key, sign: int) -> None:
         before = counts[chip].pop(key, 0)
@@ -77,6 +78,5 @@ def _commonest(counts: Counter[Key]) -> tuple[tuple[Key, int], ...]:
     return tuple(sorted((key, _weight(pods)) for key, pods in counts.items() if _weight(pods) >= least))
 
 
-def _rounded(amount: float, steps_a_doubling: int) -> float:
-    """Rounds down, so that a node which just feeds its devices does not look short."""
-    return amount and float(2 ** (math.floor(math.log2(amount) * steps_a_doubling) / steps_a_doubling))
+def _rounded(amount: float, steps_a_doubling: int, to_whole: Callable[[float], int]) -> float:
+    return amount and float(2 ** (to_whole(math.log2(amount) * steps_a_doubling) / steps_a_doubling))
