@@ -212,6 +212,7 @@ data:
     --scheduler-name=npugate
     --node-scheduler-policy=least-waste
     --gpu-scheduler-policy=least-waste
+    --cordon-after=3
     --reserve-after=10m
     --reserve-for=2h
     --gang-timeout=2m
@@ -545,6 +546,7 @@ spec:
             - --scheduler-name=npugate
             - --node-scheduler-policy=least-waste
             - --gpu-scheduler-policy=least-waste
+            - --cordon-after=3
             - --reserve-after=10m
             - --reserve-for=2h
             - --gang-timeout=2m
@@ -673,6 +675,7 @@ spec:
             - --scheduler-name=npugate
             - --node-scheduler-policy=least-waste
             - --gpu-scheduler-policy=least-waste
+            - --cordon-after=3
             - --reserve-after=10m
             - --reserve-for=2h
             - --gang-timeout=2m

@@ -104,3 +104,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} holds a failed device on {{ $labels.node }}."
+      - alert: NpugateNoSpareLeft
+        expr: max by (super_pod) (npugate_node_spare_ready) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: SuperPod {{ $labels.super_pod }} has no idle, healthy spare left. Label another node npugate.io/spare=true.

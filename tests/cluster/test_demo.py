@@ -29,9 +29,10 @@ def test_the_demo_admits_schedules_and_cleans_up(tmp_path):
     dies = [die for row in re.findall(r" a3 +ASCEND_VISIBLE_DEVICES=(\S+)", output) for die in row.split(",")]
     assert len(set(dies) - {"2", "3"}) == 10
     turns = re.findall(r"(train-.) +(\w+) +ranks 0 to 3 on: (.*)", output)
-    assert [phase for _, phase, _ in turns] == ["Running", "Pending", "Succeeded", "Running"]
+    assert [phase for _, phase, _ in turns] == ["Running", "Pending", "Succeeded", "Running", "Running"]
     assert turns[1][2] == "- - - -"
     assert re.fullmatch(r"(sp.)-. \1-. (sp.)-. \2-.", turns[3][2])
+    assert turns[4][2] == turns[3][2].replace("sp2-a", "sp2-spare")
     assert pods.count("Running") == 10
     assert status == 0
     assert not kubeconfig.parent.exists()

@@ -84,10 +84,10 @@ class Checker:
             return self._waits.is_open(unit) or self._evictions.is_open(unit)
 
     @contextlib.contextmanager
-    def outage(self, node, index):
-        """For a device that the API server shows as failed from before this block until after it."""
+    def outage(self, node, *indexes):
+        """For devices that the API server shows as out of service from before this block until after it."""
         versions = [self._latest_version(), math.inf]
-        self._outages.append((node, index, versions))
+        self._outages += [(node, index, versions) for index in indexes]
         with self._lock:
             self._evictions.note_failure(node)
         try:
@@ -190,6 +190,10 @@ class Checker:
         if reading.shape_of(pod)[0]:
             self._judge_allocation(uid, pod, is_new)
             self._judge_given(uid, pod)
+        if is_new and reading.SPARE in self._cluster.labels[pod["spec"]["nodeName"]]:
+            self.counts["binds on a spare"] += 1
+            if not ((gang := self._cluster.gang_of(pod)) and gang.has_begun):
+                self._report("spare taken", f"{name_of(pod)} replaces no member of a gang")
         if is_new and (gang := self._cluster.gang_of(pod)):
             self._judge_member(gang, pod)
         self._evictions.after(known, pod, self._reservations.see(pod))
@@ -206,7 +210,9 @@ class Checker:
         for node, index, (began, ended) in self._outages if is_new else ():
             is_on_it = node == host.name and any(index in row for row in resident.rows)
             if is_on_it and began < self._created_at[uid] and self._watch.version <= ended:
-                self._report("wrong device", f"{name_of(pod)} has {host.uuid(index)}, which has failed")
+                self._report(
+                    "wrong device", f"{name_of(pod)} has {host.uuid(index)}, which is out of service"
+                )
         if resident != allocated_before:
             for rule, detail in broken:
                 self._report(rule, f"{name_of(pod)} {detail}")

@@ -8,7 +8,7 @@ from tests.faults.reading import controller_of, has_ended, is_bound, is_live, ui
 
 
 class Cluster:
-    """Nodes, quotas and volumes are read once. Of a node, only its health and its cordon may change."""
+    """Nodes, quotas and volumes are read once. Of a node, only its health, taints and cordons may change."""
 
     def __init__(self, api):
         self._api = api
@@ -99,11 +99,11 @@ class Cluster:
         return resident, charges
 
     def open_hosts(self, nodes):
-        """Copies of the hosts that are not cordoned, with the health that these Nodes report."""
+        """Copies of the hosts that any pod may go to, with the health that these Nodes report."""
         return [
             replace(host, unhealthy=reading.host_of(node).unhealthy, residents=list(host.residents))
             for node in nodes
-            if not node["spec"].get("unschedulable") and (host := self.hosts.get(node["metadata"]["name"]))
+            if reading.is_open(node) and (host := self.hosts.get(node["metadata"]["name"]))
         ]
 
     def admits(self, node, pod):

@@ -8,11 +8,12 @@ import time
 from collections import Counter
 
 from tests.faults import gangs
+from tests.faults.reading import DEVICE_CORDON
 from tests.faults.reservations import PLAN
 from tests.faults.rig import Gate
 from tests.sandbox import wait_for
 from tests.sandbox.manifests import CHIPS, LOCK, annotations_of, inventory_key, rows_key
-from tests.sandbox.plugins import PluginDied, parse_rows
+from tests.sandbox.plugins import PluginDied, parse_rows, report_ready
 
 DEATH = "the fault run killed the plugin"
 
@@ -71,6 +72,8 @@ class Faults:
             ("plugin died holding the lock", self.kill_plugin): 100,
             ("plugin stalled", self.stall_plugin): 1000,
             ("device failed in mid-bind", self.fail_device): 200,
+            ("device cordoned in mid-bind", lambda: self.fail_device(self._cordoned)): 400,
+            ("node died in mid-bind", lambda: self.fail_device(self._dead)): 400,
         }
         plan = [fault for fault, gap in binds_between.items() for _ in range(max(1, binds // gap))]
         self._chance.shuffle(plan)
@@ -188,7 +191,7 @@ class Faults:
         finally:
             kubelet.resume(node)
 
-    def fail_device(self):
+    def fail_device(self, how=None):
         """One that a gang's plan counts on, or else the one in the Binding that is held."""
         with contextlib.ExitStack() as outage:
             with self._held_binding() as binding:
@@ -210,7 +213,7 @@ class Faults:
                     for grant in parse_rows(allocation.get(rows_key(chip), ""))[0]
                 ]
                 if devices:
-                    outage.enter_context(self._failed(*devices[0]))
+                    outage.enter_context((how or self._failed)(*devices[0]))
             self._more_binds(15 if devices else 0)
         return bool(devices)
 
@@ -226,6 +229,26 @@ class Faults:
                 yield
         finally:
             api.patch(path, {"metadata": {"annotations": {key: well}}})
+
+    @contextlib.contextmanager
+    def _cordoned(self, chip, uuid):
+        api, (node, _, index) = self._rig.api, uuid.rpartition("-")
+        api.patch(f"/api/v1/nodes/{node}", {"metadata": {"annotations": {DEVICE_CORDON: uuid}}})
+        try:
+            with self._checker.outage(node, int(index)):
+                yield
+        finally:
+            api.patch(f"/api/v1/nodes/{node}", {"metadata": {"annotations": {DEVICE_CORDON: None}}})
+
+    @contextlib.contextmanager
+    def _dead(self, chip, uuid):
+        node = uuid.rpartition("-")[0]
+        report_ready(self._rig.api, node, False)
+        try:
+            with self._checker.outage(node, *range(self._checker.hosts[node].devices)):
+                yield
+        finally:
+            report_ready(self._rig.api, node, True)
 
     @contextlib.contextmanager
     def _held_binding(self):

@@ -19,6 +19,8 @@ from tests.sandbox.manifests import (
 )
 from tests.sandbox.oracle import DIES, Ask, Host, Resident, Shape
 
+SPARE, DEVICE_CORDON = "npugate.io/spare", "hami.io/device-cordon"
+
 
 def name_of(pod):
     return "{namespace}/{name}".format_map(pod["metadata"])
@@ -91,18 +93,27 @@ def number(quantity):
     return int(quantity.replace("k", "000"))
 
 
+def is_open(node):
+    """Whether any new pod may go to a node."""
+    spec = node["spec"]
+    return not (spec.get("unschedulable") or spec.get("taints") or SPARE in node["metadata"]["labels"])
+
+
 def host_of(node):
     """Its devices must be alike, as `manifests.node` makes them."""
     (chip,) = [chip for chip in CHIPS if annotation(node, inventory_key(chip))]
     entries = json.loads(annotation(node, inventory_key(chip)))
     ((slots, memory, cores),) = {(each["count"], each["devmem"], each["devcore"]) for each in entries}
+    cordoned = (annotation(node, DEVICE_CORDON) or "").split(",")
     return Host(
         node["metadata"]["name"],
         chip,
         len(entries),
         soft=annotation(node, "hami-vnpu-core") == "true",
         paired=chip == DIES,
-        unhealthy=tuple(each.get("index", 0) for each in entries if not each.get("health")),
+        unhealthy=tuple(
+            each.get("index", 0) for each in entries if not each.get("health") or each["id"] in cordoned
+        ),
         devcore=cores,
         devmem=memory,
         devslots=slots,

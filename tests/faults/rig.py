@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 
 from tests.faults.gangs import SUPER_POD
+from tests.faults.reading import SPARE
 from tests.faults.timing import GANG_TIMEOUT
 from tests.sandbox import Kubelet, Proxy, Release, manifests, wait_for
 from tests.sandbox.client import Response
@@ -37,7 +38,9 @@ _NODES = [
     manifests.node("amd-1", AMD, 3),
     manifests.node("amd-2", AMD, 3, slots=3),
     *(manifests.node(f"serving-{number}", B4, 2) for number in range(1, 5)),
-    manifests.node("spare-1", B4, 4),
+    manifests.node("quiet-1", B4, 4),
+    *(manifests.node(f"mended-{number}", B4, 2) for number in (1, 2)),
+    manifests.node("mended-3", B4, 2, labels={SPARE: "true"}),
 ]
 # The claims of the default namespace, and the nodes that reach each one's volume.
 _CLAIMS = {
@@ -190,7 +193,8 @@ class Rig:
         self.gate = self.leader = None
         self.preemption = preemption
         plane.start_controllers()
-        evicting = {"preemption": preemption, "evictPartialGangs": preemption}
+        # The same devices fail again and again here, and must come back.
+        evicting = {"preemption": preemption, "evictPartialGangs": preemption, "cordonAfter": 0}
         values = {"amd": {"enabled": True}, "policy": {"allocateFor": ["volcano"]}}
         release = Release(plane, values | {"scheduler": evicting | _TIMES | _BACKOFF})
         self.admission = release.start_admission(wait=False)

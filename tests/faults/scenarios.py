@@ -9,12 +9,12 @@ from collections import Counter
 
 from tests.faults import gangs
 from tests.faults.controlled import JOB, MISSPELT, ORDERED, PARALLEL, ControlledGang, Design, manifests_of
-from tests.faults.reading import is_live, is_served, is_settled
+from tests.faults.reading import is_live, is_served, is_settled, uid_of
 from tests.faults.rig import B4, CAPPED, COUNTED, POOL, RESERVE_FOR, SINGLE
 from tests.faults.timing import GANG_TIMEOUT
 from tests.sandbox import ApiError
 from tests.sandbox.client import NO_ANSWER
-from tests.sandbox.plugins import pod_path
+from tests.sandbox.plugins import pod_path, report_ready
 
 _NODE, _DEVICE = {B4: 2}, {B4: 1}
 # It fills the pool "serving", and its budget lets three of its pods go.
@@ -53,14 +53,17 @@ class Scenarios:
                 Design(PARALLEL, 3, _NODE, min_available=0, **confined),
             ),
         }
-        on_the_spare_node = {
+        on_a_quiet_node = {
             "claim is misspelt": (self._waits, Design(PARALLEL, 2, _DEVICE, claim=MISSPELT, **high)),
             "first member never starts": (self._never_starts, Design(ORDERED, 3, _DEVICE, starts=False)),
             "gang passes its requests quota": (self._waits, Design(ORDERED, 3, _DEVICE, namespace=CAPPED)),
             "gang passes its limits quota": (self._waits, Design(JOB, 3, _DEVICE, namespace=COUNTED)),
             "retry after a rank succeeded": (self._retries, Design(JOB, 4, _DEVICE)),
         }
-        pools = {"spare": on_the_spare_node} | ({"serving": over_the_deployment} if rig.preemption else {})
+        beside_a_spare = {"lost member takes a spare": (self._takes_a_spare, Design(PARALLEL, 2, _NODE))}
+        pools = {"quiet": on_a_quiet_node, "mended": beside_a_spare} | (
+            {"serving": over_the_deployment} if rig.preemption else {}
+        )
         self.played = Counter({name: 0 for scenarios in pools.values() for name in scenarios})
         self._orders = {
             pool: random.Random(f"{seed} {pool}").sample(list(scenarios.items()), len(scenarios))
@@ -134,6 +137,24 @@ class Scenarios:
         finally:
             _insist(lambda: self._api.patch(path, {"spec": {"unschedulable": None}}))
         return True
+
+    def _takes_a_spare(self, gang):
+        """Lets a member's node die, and deletes the member as an operator then would."""
+        if not self._runs(gang):
+            return False
+        lost = self._pods(gang)[0]
+        try:
+            _insist(lambda: report_ready(self._api, lost["spec"]["nodeName"], False))
+            self._pause(1)  # For the schedulers to hear of it.
+            _insist(lambda: self._api.delete(pod_path(lost), gracePeriodSeconds=0))
+            is_whole = self._until(lambda: uid_of(lost) not in map(uid_of, self._pods(gang))) and self._runs(
+                gang
+            )
+            _insist(gang.delete)
+            self._until(lambda: not self._pods(gang))
+        finally:
+            _insist(lambda: report_ready(self._api, lost["spec"]["nodeName"], True))
+        return is_whole and self._pause(GANG_TIMEOUT + 3)  # For the lost member's reservation to end.
 
     def _retries(self, gang):
         """Lets rank 0 succeed and deletes its pod, and then deletes that of rank 1."""

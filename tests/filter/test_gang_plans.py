@@ -96,7 +96,10 @@ def test_with_no_block_a_gang_takes_the_fewest_and_tightest_super_pods():
 def test_huaweis_numbers_for_no_super_pod_are_not_one(none):
     cluster = super_pods(none, none, "1")
     group = group_of(cluster, [16, 16], 32)
-    assert gang_shortage(cluster.simulation(group), group) == "needs 2 nodes in one SuperPod; the best has 1"
+    assert (
+        gang_shortage(cluster.simulation(group), group)
+        == "needs 2 nodes in one SuperPod; the best has 1 free"
+    )
 
 
 class Waiting:

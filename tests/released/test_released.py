@@ -22,6 +22,14 @@ SLICE = {B3: 1, MEMORY: 10000}
 PRIVILEGED = {B3: 1, "with": {"securityContext": {"privileged": True}}}
 
 
+def without_new_keys(now, then):
+    if isinstance(then, dict):
+        return {key: without_new_keys(now[key], then[key]) for key in then}
+    if isinstance(then, list):
+        return [without_new_keys(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
 @pytest.fixture
 def check(capsys, tmp_path):
     def checked(manifest, *options):
@@ -38,15 +46,15 @@ def test_the_snapshot_gives_what_it_gave_then(capsys, command):
     status, out, err = run(capsys, command, "-o", "json", *CLUSTER)
     assert (status, err) == (0, "")
     then = json.loads((FIRST / f"{command}.json").read_text())
-    added = {"gangs", "kept"} if command == "top" else set()
-    assert {key: value for key, value in json.loads(out).items() if key not in added} == then
+    assert (without_new_keys(json.loads(out), then) if command == "top" else json.loads(out)) == then
 
 
 @pytest.mark.parametrize("command", ["top", "snapshot"])
 def test_the_snapshot_with_gangs_gives_what_it_gave_then(capsys, command):
     status, out, err = run(capsys, command, "-o", "json", "--snapshot", WITH_GANGS / "snapshot.json")
     assert (status, err) == (0, "")
-    assert json.loads(out) == json.loads((WITH_GANGS / f"{command}.json").read_text())
+    then = json.loads((WITH_GANGS / f"{command}.json").read_text())
+    assert (without_new_keys(json.loads(out), then) if command == "top" else json.loads(out)) == then
 
 
 def test_a_waiters_record_still_holds(capsys):

@@ -44,7 +44,7 @@ def test_the_examples_are_right_and_their_forecast_speaks_of_super_pods(cluster,
     for node in "n0", "n2":
         cluster.add({C910: 2}, on=[node])
     assert checked()["forecast"].startswith("must wait: 0 of 4")
-    assert checked()["forecast"].endswith("needs 2 nodes in one SuperPod; the best has 1")
+    assert checked()["forecast"].endswith("the best has 1 free")
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,7 @@ HOSTILE = 'a"} 1\nfake_metric 9\\\x1b[2J\x9b\u202e'
 
 def samples(cluster, name="n"):
     cache = cluster.cache
-    series = node_series(cache.bound_state(name), cache.settings.catalogue, "legacy") | quota_series(
-        cache, "legacy"
-    )
+    series = node_series(cache, name, "legacy") | quota_series(cache, "legacy")
     text = "".join(heading + series.get(family, "") for family, heading in families("legacy").items())
     assert text.replace("\n", "").isprintable()
     return {family.name: family.samples for family in text_string_to_metric_families(text)}
@@ -127,7 +125,7 @@ def test_reports_leave_reservations_out():
 
 def test_free_modules_and_stranded_dies():
     [chip] = node_view(
-        Cluster(node("n", C910, [0, 1, 2, 3, 4, 6, 7], unhealthy=[3])).cache.bound_state("n")
+        Cluster(node("n", C910, [0, 1, 2, 3, 4, 6, 7], unhealthy=[3])).cache.bound_state("n"), ""
     ).chips
     assert (chip.free_modules, chip.stranded_dies, chip.unhealthy_devices) == (2, 2, 1)
 
@@ -138,9 +136,12 @@ def test_top_draws_modules_slices_health_and_holders(tmp_path, capsys):
     cluster.add(sliced(1024, 30), name="serve", namespace="web", annotations=SOFT)
     snapshot = cluster.save(tmp_path / "cluster.json")
     lines = [line.split() for line in run(capsys, "top", "--snapshot", snapshot)[1].splitlines()]
-    assert " ".join(lines[1]) == "a3 Ascend910C template [##][.x][..] 33% 33% 1 module, 1 die stranded"
-    assert " ".join(lines[2]) == "soft Ascend910B3 hami-core 3. 0% 15% 1 device"
-    assert " ".join(lines[-2]) == "a3 0,1 default train c0 131072 MiB 200%"
+    assert (
+        " ".join(lines[7]) == "a3 Ready - Ascend910C template [##][.x][..] 33% 33% 1 module, 1 die stranded"
+    )
+    assert " ".join(lines[8]) == "soft Ready - Ascend910B3 hami-core 3. 0% 15% 1 device"
+    assert " ".join(lines[-2]) == "a3 0,1 default train c0 128 GiB 2 dies"
+    assert " ".join(lines[-1]) == "soft 0 web serve c0 1 GiB 30% of 1 device"
     listed = json.loads(run(capsys, "top", "--snapshot", snapshot, "-n", "web", "-o", "json")[1])
     assert ([each["pod"] for each in listed["containers"]], len(listed["nodes"])) == (["serve"], 2)
 

@@ -11,6 +11,7 @@ import textwrap
 import yaml
 
 from tests.sandbox import ControlPlane, Kubelet, Release, Unavailable, binary, manifests, wait_for
+from tests.sandbox.plugins import report_health
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import NPUGATE, ROOT
 
@@ -42,6 +43,7 @@ def main():
             show_scheduling(plane, kubelet)
             show_reports(plane)
             show_gangs(plane, kubelet)
+            show_replacement(plane)
             if keep:
                 stay_up(plane, extender)
     except Unavailable as error:
@@ -51,7 +53,7 @@ def main():
 
 
 def start(plane):
-    release = Release(plane, {"amd": {"enabled": True}})
+    release = Release(plane, {"amd": {"enabled": True}, "scheduler": {"replaceFailed": True}})
     for node in NODES:
         plane.api.create(node)
     plane.define_resource("mindxdl.gitee.com", "AscendJob")
@@ -141,6 +143,26 @@ def show_gangs(plane, kubelet):
         kubelet.finish(pod)
     until_running(JOBS[1])
     show()
+
+
+def show_replacement(plane):
+    def homes():
+        pods = plane.api.items(
+            PODS, labelSelector=f"job-name={JOBS[1]}", fieldSelector="status.phase=Running"
+        )
+        live = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        return [pod["spec"]["nodeName"] for pod in sorted(live, key=lambda pod: pod["metadata"]["name"])]
+
+    print(f"\nSuperPod 2 gets a spare node. Then a die fails under {JOBS[1]}, on sp2-a, and nobody steps in.")
+    labels = {manifests.SUPER_POD: "2", "npugate.io/spare": "true"}
+    plane.api.create(manifests.node("sp2-spare", "Ascend910C", 16, labels=labels))
+    report_health(plane.api, "sp2-a", "Ascend910C", ["sp2-a-5"])
+    wait_for(lambda: "sp2-spare" in homes(), "the job to be whole again", timeout=120)
+    for reason in "DeviceFailed", "Replaced":
+        selector = f"reason={reason},involvedObject.kind=Pod"
+        for event in plane.api.items("/api/v1/namespaces/default/events", fieldSelector=selector):
+            _print_wrapped([f"{reason}: {event['involvedObject']['name']}: {event['message']}"])
+    print(f"  {JOBS[1]}  Running    ranks 0 to 3 on: {' '.join(homes())}")
 
 
 def _print_wrapped(lines):

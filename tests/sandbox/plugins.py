@@ -246,6 +246,15 @@ def report_health(api, node, chip, unhealthy, restarted=False):
     api.patch(path, {"metadata": {"annotations": {inventory_key(chip): json.dumps(devices)}}})
 
 
+def report_ready(api, node, is_ready):
+    """Writes the condition and the taint of a node that is heard from again, or no longer."""
+    path = f"/api/v1/nodes/{node}"
+    conditions = [{"type": "Ready", "status": "True" if is_ready else "Unknown"}]
+    api.patch(f"{path}/status", {"status": {"conditions": conditions}})
+    taints = None if is_ready else [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]
+    api.patch(path, {"spec": {"taints": taints}})
+
+
 def _parse_units(text):
     for span in text.split(","):
         first, _, last = span.partition("-")

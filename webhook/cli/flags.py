@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from webhook.config import load_settings
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
-from webhook.model.text import quoted
+from webhook.model.text import quoted, whole_number
 from webhook.wire.objects import NOTHING
 from webhook.wire.preferences import read_device_policy, read_node_policy
 
@@ -44,8 +44,15 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
         ("--admission-only", "the scheduler is not npugate's, and knows no gangs"),
         ("--kueue", "serve Kueue's admission check, and take queued jobs for gangs"),
         ("--evict-partial-gangs", "evict a gang that is still partial after --gang-timeout"),
+        ("--replace-failed", "evict a pod whose device has failed, once its replacement has room"),
     ):
         group.add_argument(flag, action="store_true", default=None, help=meaning)
+    group.add_argument(
+        "--cordon-after",
+        metavar="COUNT",
+        type=_count,
+        help="cordon a device that has failed this often within a day; 0 never does (default: 3)",
+    )
     for flag, meaning in (
         (
             "--reserve-after",
@@ -90,6 +97,12 @@ def duration(text: str) -> float:
     if text != "0" and not re.fullmatch(f"({_DURATION_PART})+", text):
         raise argparse.ArgumentTypeError(f"{quoted(text)} is not a duration; write one like 30s, 5m or 1h30m")
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+
+
+def _count(text: str) -> int:
+    if (number := whole_number(text)) is None:
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a count; write a whole number such as 3")
+    return number
 
 
 def _checked_by(read: Callable[[str], object]) -> Callable[[str], str]:

@@ -14,9 +14,11 @@ _COMMANDS = {
     "check": "Judge manifests offline, as admission would",
     "serve": "Run the admission webhook or the scheduler extender",
     "top": "Show every node's devices, and who holds them",
-    "explain": "Say why a pod fits or does not, node by node",
+    "explain": "Say why a pod or workload fits or does not",
     "plan": "Find the moves that make room, or say what a drain would do",
     "audit": "Find overbooked devices, stale locks and pods that missed the webhook",
+    "cordon": "Keep new pods off some devices of a node",
+    "uncordon": "Let new pods have cordoned devices again",
     "snapshot": "Print what top, explain, plan and audit need, without secrets",
     "certs": "Issue a CA and a serving pair",
 }

@@ -19,6 +19,7 @@ from webhook.planning.plan import Plan
 from webhook.report.plan import before_and_after, plan_room
 from webhook.state.cache import ClusterCache
 from webhook.wire.objects import Pod
+from webhook.wire.selectors import read_selector
 
 _EXITS = "Exits 0 if it is feasible, 1 if not, 2 on bad input."
 
@@ -43,7 +44,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     drain = plans.add_parser(
         "drain", help=summary, description=f"{summary}.", epilog=_EXITS, allow_abbrev=False
     )
-    drain.add_argument("nodes", metavar="NODE", nargs="+")
+    drain.add_argument("nodes", metavar="NODE", nargs="*")
+    drain.add_argument(
+        "-l", "--selector", metavar="LABELS", help="the nodes with these labels, such as rack=7"
+    )
     add_source_flags(drain, None, ("text", "json"))
     drain.set_defaults(plan=_drain)
 
@@ -53,9 +57,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _drain(arguments: argparse.Namespace) -> bool:
+    if bool(arguments.nodes) == (arguments.selector is not None):
+        raise InputError("name the nodes to drain, or give -l, but not both")
+    selector = None if arguments.nodes else read_selector(arguments.selector)
     snapshot, settings, _ = read_cluster(arguments)
     simulation = command_simulation(snapshot.cache(settings))
     names, known = [name.removeprefix("node/") for name in arguments.nodes], simulation.cache.nodes
+    if selector and not (names := [name for name in sorted(known) if selector.matches(known[name].labels)]):
+        raise InputError(f"no node matches {quoted(arguments.selector)}; see kubectl get nodes --show-labels")
     for name in names:
         if name not in known:
             fix = f"the nearest is {nearest(name, known)}" if known else "the cluster has none"

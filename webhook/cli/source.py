@@ -3,13 +3,20 @@
 import argparse
 import sys
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from webhook.cli.flags import add_settings_flags, settings_from
 from webhook.config import read_file
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
 from webhook.state.snapshot import Snapshot, read_snapshot
+
+if TYPE_CHECKING:
+    from webhook.kube.api import Api
+
+T = TypeVar("T")
 
 _LARGEST_SNAPSHOT = 2 * 2**30
 
@@ -23,6 +30,13 @@ def add_source_flags(
         scope.add_argument("-n", "--namespace", help=namespace_help)
         scope.add_argument("-A", "--all-namespaces", action="store_true", help="look in every namespace")
     parser.add_argument("-o", "--output", choices=forms, default=forms[0], help="default: %(default)s")
+    parser.add_argument(
+        "--snapshot", metavar="F", help="read this file instead of a cluster; - is standard input"
+    )
+    add_cluster_flags(parser)
+
+
+def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     source = parser.add_argument_group("cluster")
     source.add_argument("--kubeconfig", metavar="F", help="default: $KUBECONFIG, else ~/.kube/config")
     source.add_argument("--context", metavar="NAME", help="the kubeconfig context to use")
@@ -31,9 +45,6 @@ def add_source_flags(
         metavar="NAMESPACE",
         default="npugate-system",
         help="whose settings apply where no flag gives them (default: %(default)s)",
-    )
-    source.add_argument(
-        "--snapshot", metavar="F", help="read this file instead of a cluster; - is standard input"
     )
     add_settings_flags(parser)
 
@@ -70,6 +81,23 @@ def read_cluster(
     finally:
         _show("")
     return snapshot, settings, arguments.namespace or namespace
+
+
+def ask_cluster(arguments: argparse.Namespace, ask: "Callable[[Api], Awaitable[T]]") -> T:
+    """Connects as the flags say, and runs `ask`. A call that fails is the user's to mend."""
+    import asyncio
+
+    from webhook.kube.api import ApiError, connect
+
+    async def connected() -> T:
+        async with connect(kubeconfig=arguments.kubeconfig, context=arguments.context) as api:
+            return await ask(api)
+
+    try:
+        return asyncio.run(connected())
+    except ApiError as error:
+        fixes = {0: "check the kubeconfig and --context", 401: "log in again", 403: "ask for that right"}
+        raise InputError(f"{error}; {fixes.get(error.status, 'check the name')}") from None
 
 
 def _progress(plural: str, count: int) -> None:

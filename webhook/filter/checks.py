@@ -13,6 +13,7 @@ from webhook.model.reasons import Reason
 Obstacle = tuple[Reason, int, int]  # With what was needed and what was free.
 
 _UNHEALTHY: Obstacle = (Reason.UNHEALTHY, 0, 0)
+_CORDONED: Obstacle = (Reason.CORDONED, 0, 0)
 _WRONG_TYPE: Obstacle = (Reason.TYPE, 0, 0)
 _WRONG_UUID: Obstacle = (Reason.UUID, 0, 0)
 _UNEQUAL: Obstacle = (Reason.UNEQUAL, 0, 0)
@@ -43,8 +44,8 @@ def obstacle(
     load: Load, demand: ChipDemand, ask: Ask, mutex: bool, own: Sequence[DeviceShare] | None
 ) -> Obstacle | None:
     device, chip = load.device, demand.chip
-    if not device.healthy:
-        return _UNHEALTHY
+    if not device.usable:
+        return _CORDONED if device.healthy else _UNHEALTHY
     if device.other_chip:
         return _WRONG_TYPE
     if demand.devices and (unwanted := _unwanted(device, demand.devices)):

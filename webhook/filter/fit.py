@@ -9,9 +9,9 @@ from webhook.filter.picking import network_share
 from webhook.filter.waste import Host, waste_under
 from webhook.model.allocation import Allocation, by_device, levelled, uses_of
 from webhook.model.catalogue import Chip
-from webhook.model.container import DeviceShare
+from webhook.model.container import DeviceShare, peak
 from webhook.model.demand import LEAST_WASTE, ChipDemand, Demand, PendingPod
-from webhook.model.node import NodeInfo, NodeState, node_state
+from webhook.model.node import Load, NodeInfo, NodeState, node_state
 from webhook.model.reasons import Reason, Refusal, Shortfall
 from webhook.state.mix import NO_MIX, RequestMix
 
@@ -118,9 +118,11 @@ def could_ever_fit(info: NodeInfo, demand: Demand, search_budget: SearchBudget |
 def healed(info: NodeInfo) -> NodeInfo:
     inventories = dict(info.inventories)
     for name, inventory in inventories.items():
-        devices = [each if each.healthy else replace(each, healthy=True) for each in inventory.devices]
-        inventories[name] = replace(inventory, devices=tuple(devices))
-    return replace(info, inventories=inventories)
+        devices = [
+            each if each.usable else replace(each, healthy=True, usable=True) for each in inventory.devices
+        ]
+        inventories[name] = replace(inventory, devices=tuple(devices), offered=None)
+    return replace(info, inventories=inventories, is_ready=True)
 
 
 def node_shortfall(state: NodeState, wanted: ChipDemand, mode: str | None) -> Shortfall | None:
@@ -139,4 +141,28 @@ def node_shortfall(state: NodeState, wanted: ChipDemand, mode: str | None) -> Sh
         return Shortfall(
             Reason.ALLOCATION_UNREADABLE, detail=f"a pod's {chip.keys.allocated}; npugate audit names it"
         )
+    if not state.info.is_ready:
+        return Shortfall(Reason.NOT_READY)
+    if chip.name in state.orphaned:
+        return Shortfall(Reason.HELD_DEVICE_MISSING)
+    if (
+        inventory
+        and inventory.offered is not None
+        and _passes_offer(state.loads[chip.name], wanted, inventory.offered)
+    ):
+        return Shortfall(Reason.NOT_OFFERED)
     return None
+
+
+def idle_offered(loads: list[Load], offered: int) -> int:
+    """How many more devices may be in use, where kubelet offers only so many slots and does not say whose."""
+    return max(
+        offered // max(load.device.slots for load in loads) - sum(bool(load.slots) for load in loads), 0
+    )
+
+
+def _passes_offer(loads: list[Load], wanted: ChipDemand, offered: int) -> bool:
+    smallest = min(load.device.memory for load in loads)
+    whole = peak((ask.kind, ask.count * (not 0 < ask.memory < smallest)) for ask in wanted.asks)
+    slots = peak((ask.kind, ask.count) for ask in wanted.asks) + sum(load.slots for load in loads)
+    return slots > offered or whole > idle_offered(loads, offered)

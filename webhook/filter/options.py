@@ -14,6 +14,8 @@ from webhook.model.node import NodeInfo
 from webhook.model.reasons import Reason, Refusal, Shortfall
 from webhook.wire.reservations import reserved_until
 
+_SPARE = Refusal((Shortfall(Reason.SPARE),), permanent=True)
+
 
 class Options:
     """Where one member can go in a simulation, and why not elsewhere, until that next changes."""
@@ -24,6 +26,10 @@ class Options:
         self.member = member
         self.pod = pending = member.pod
         self.nodes = member.offered if nodes is None else nodes
+        self._spares = spares = simulation.cache.spares if pending.demand.chips else set()
+        self._barred = spares - {member.preferred} if spares and not member.may_take_spare else set()
+        if self._barred:
+            self.nodes = self.nodes - self._barred
         self.quota = QuotaLeft(simulation, pending)
         self.over_quota = self.quota.refuses_anywhere(pending.demand)
         self._ranking = simulation.ranking(pending, self.nodes)
@@ -34,8 +40,11 @@ class Options:
         return self.simulation.search_budget.steps_left > 0 or self._ranking.stale.isdisjoint(self.nodes)
 
     def with_room(self) -> Iterator[tuple[float, str]]:
-        """The nodes whose devices can take the pod, best first, each with its rank."""
-        return self._ranking.best_first(self.nodes)
+        """The nodes whose devices can take the pod, best first and spares last, each with its rank."""
+        ranked = self._ranking.best_first(self.nodes)
+        if self.member.may_take_spare:
+            return iter(sorted(ranked, key=lambda entry: entry[1] in self._spares))
+        return ranked
 
     def fitting(self) -> Iterator[str]:
         if self.over_quota:
@@ -58,6 +67,8 @@ class Options:
 
     def refusal(self, node: str) -> Refusal | None:
         why: Refusal | None
+        if node in self._barred:
+            return _SPARE
         if node not in self._ranking.ranks:
             why = self._ranking.refusal(node, self.simulation.state, self.simulation.search_budget)
         elif self.over_quota or (why := self._refusal_beside_devices(node)) is None:

@@ -12,6 +12,7 @@ from webhook.filter.simulation import Simulation
 from webhook.filter.super_pods import Domain, SuperPods
 from webhook.model.allocation import Allocation
 from webhook.model.group import Group, Member
+from webhook.state.cache import ClusterCache
 
 # Unlike members are tried on other nodes when the first choices leave no room. Past these, those stand.
 _MOST_REARRANGED = 32
@@ -40,6 +41,28 @@ def place_group(simulation: Simulation, group: Group, maker: RoomMaker | None = 
     if group.within:
         plans = (place_group(simulation, each, maker) for each in _in_each_domain(simulation, group))
         return next(filter(None, plans), [])
+    if simulation.cache.spares and group.gang and _replaces_lost(simulation.cache, group):
+        with_spares = replace(group, members=[replace(each, may_take_spare=True) for each in group.members])
+        if candidates := _place(simulation, group, None) or _place(simulation, with_spares, None):
+            return candidates
+        return _place(simulation, with_spares, maker) if maker else []
+    return _place(simulation, group, maker)
+
+
+def _replaces_lost(cache: ClusterCache, group: Group) -> bool:
+    """Whether a group stands in for members that a gang has lost, and is no start or rollout of it."""
+    lost = [each.allocation for each in cache.missing.of(group.gang) if each.replaces]
+    if not group.completes:
+        return any(each.node not in cache.nodes or not cache.nodes[each.node].serves(each) for each in lost)
+    gang, first = cache.gangs.get(group.gang), group.members[0].pod
+    if lost or not (gang and first.gang and first.gang.ordered_owner):
+        return True
+    # Such a gang starts one member after another, so only a gap in its ranks shows a loss.
+    order = first.gang.order(first.name)
+    return any(pod.gang and pod.gang.order(pod.name) >= order for pod in gang.bound)
+
+
+def _place(simulation: Simulation, group: Group, maker: RoomMaker | None) -> list[Candidate]:
     start, placer = simulation.mark(), Placer(simulation, group)
     for part in parts_of(group):
         if not (placer.place(part) or (maker and placer.make_room(part, maker))):

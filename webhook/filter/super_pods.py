@@ -98,7 +98,7 @@ def most_copies(state: NodeState, demand: Demand) -> int:
     places = 0
     for load in state.loads.get(wanted.chip.name, ()):
         device = load.device
-        if device.healthy and load.memory < device.memory:
+        if device.usable and load.memory < device.memory:
             places += min(
                 (device.memory - load.memory) // (ask.memory or device.memory), device.slots - load.slots
             )

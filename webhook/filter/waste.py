@@ -61,7 +61,7 @@ class Waste:
         device, slots, memory, cores = load.device, load.slots, load.memory, load.cores
         if use:
             slots, memory, cores = slots + use.slots, memory + use.memory, cores + use.cores
-        if not device.healthy or load.exclusive or memory >= device.memory:
+        if not device.usable or load.exclusive or memory >= device.memory:
             return 0
         if not slots:
             return WHOLE

@@ -5,10 +5,11 @@ import json
 import logging
 import os
 import random
+import re
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 from urllib.request import getproxies
 
@@ -24,6 +25,7 @@ Query = Mapping[str, str | int]
 # Callers wait for a free connection inside their own deadlines.
 _MOST_CONNECTIONS = 64
 _MOST_THROTTLED_SECONDS = 30  # For a caller with no deadline of its own.
+_DRY_RUN_SECONDS = 30  # Longer than a webhook that does not answer can take.
 
 
 class ApiError(Exception):
@@ -32,6 +34,12 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(printable(shortened(message, 400)))
         self.status = status
+
+
+class DryRun(NamedTuple):
+    status: int
+    answer: str  # The object as it would be stored, or why it would be refused.
+    warnings: list[str]
 
 
 def resource_path(plural: str, namespace: str = "", name: str = "", group: str = "api/v1") -> str:
@@ -53,6 +61,16 @@ class Api:
             response = await self._send(method, path, body, query, timeout)
             async with response:
                 return await response.read()
+
+    async def dry_run(self, path: str, manifest: object) -> DryRun:
+        """What the API server would say to the creation of an object. A refusal is an answer too."""
+        with self._as_api_error():
+            response = await self._send_once("POST", path, manifest, {"dryRun": "All"}, _DRY_RUN_SECONDS)
+            async with response:
+                body, status = await response.read(), response.status
+        headers = response.headers.getall("Warning", ())
+        warnings = [re.sub(r"\\(.)", r"\1", each.partition('"')[2][:-1]) for each in headers]
+        return DryRun(status, body.decode() if status < 300 else _status_message(status, body), warnings)
 
     async def stream(self, path: str, query: Query, timeout: float) -> AsyncGenerator[list[bytes], None]:
         """The lines of a watch, in the batches in which they arrive; an empty one once it is open."""

@@ -9,7 +9,7 @@ from webhook.kube.api import Api, ApiError, connect, resource_path
 from webhook.kube.informers import DEVICE_CLASSES, KUEUE, NATIVE_POD_GROUPS, POD_GROUPS, VOLUME_KINDS
 from webhook.kube.installed import read_installed
 from webhook.kube.watch import pages
-from webhook.model.errors import InputError
+from webhook.model.errors import Forbidden, InputError
 from webhook.model.policy import Settings
 from webhook.state.snapshot import Snapshot
 from webhook.wire import keys
@@ -49,7 +49,8 @@ async def collect(
                 401: "the kubeconfig's credentials were refused; log in again",
                 403: "npugate needs to list nodes, pods and resourcequotas in all namespaces",
             }
-            raise InputError(f"{error}; {fixes.get(error.status, 'try again')}") from None
+            kind = Forbidden if error.status == 403 else InputError
+            raise kind(f"{error}; {fixes.get(error.status, 'try again')}") from None
 
 
 async def take_snapshot(

@@ -1,4 +1,4 @@
-"""Kubernetes events on pods, written in the background so that they never hold scheduling up."""
+"""Kubernetes events on pods and nodes, written in the background so that they never hold scheduling up."""
 
 import asyncio
 import logging
@@ -38,14 +38,21 @@ class Events:
     ) -> None:
         """Queues an event. With `once` its name comes from its words, so another replica adds no copy."""
         serial = zlib.crc32(f"{pod.uid} {message}".encode()) if once else time.time_ns()
+        about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+        self._queue(about, serial, reason, message, warning)
+
+    def record_on_node(self, name: str, reason: str, message: str, *, warning: bool) -> None:
+        # kubectl describe finds a node's events by a UID that is its name, as kubelet writes them.
+        self._queue({"kind": "Node", "name": name, "uid": name}, time.time_ns(), reason, message, warning)
+
+    def _queue(self, about: dict[str, str], serial: int, reason: str, message: str, warning: bool) -> None:
         if self._backlog.full():
             self._backlog.get_nowait()
         now = write_time(self._now())
-        identity = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
         self._backlog.put_nowait(
             {
-                "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{serial:x}"},
-                "involvedObject": {"apiVersion": "v1", "kind": "Pod"} | identity,
+                "metadata": {"name": f"{about['name'][:200].rstrip('.-')}.{serial:x}"},
+                "involvedObject": {"apiVersion": "v1"} | about,
                 "reason": reason,
                 "message": shortened(message, _LONGEST_MESSAGE),
                 "type": "Warning" if warning else "Normal",
@@ -65,7 +72,7 @@ class Events:
     async def _write(self, event: dict[str, Any]) -> None:
         try:
             await self._api.request(
-                "POST", resource_path("events", event["involvedObject"]["namespace"]), event
+                "POST", resource_path("events", event["involvedObject"].get("namespace", "default")), event
             )
         except ApiError as error:
             log.debug("event not written", extra={"reason": event["reason"], "cause": str(error)})

@@ -12,8 +12,9 @@ import msgspec
 
 from webhook.kube.api import Api, ApiError, resource_path
 from webhook.kube.watch import decode
-from webhook.wire.times import write_time
+from webhook.wire.times import read_time, write_time
 
+SCHEDULER_LEASE, METRICS_LEASE = "npugate-scheduler", "npugate-metrics"
 _LEASE_SECONDS = 15
 _RENEW_SECONDS = 3
 _GROUP = "apis/coordination.k8s.io/v1"
@@ -47,6 +48,20 @@ class ObservedLease:
         if (spec := (lease or {}).get("spec") or {}) != self._spec:
             self._spec, self._changed_at = spec, started
         return lease
+
+
+async def is_being_renewed(api: Api, namespace: str, name: str) -> bool:
+    """Whether a Lease has a live holder. One that looks old is watched, since our clock may be wrong."""
+    observed = ObservedLease(api, namespace, name)
+    before = (await observed.read() or {}).get("spec") or {}
+    renewed = read_time(before.get("renewTime")) or 0
+    if observed.holder and abs(time.time() - renewed) < _RENEW_SECONDS:
+        return True
+    for _ in range(2 * _RENEW_SECONDS):
+        await asyncio.sleep(1)
+        if ((await observed.read() or {}).get("spec") or {}) != before and observed.holder:
+            return True
+    return False
 
 
 class ReportingLease:

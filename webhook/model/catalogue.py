@@ -124,6 +124,8 @@ class Vendor(ABC):
 
     # Whether its plugin looks at the node lock again after it has erased a pod's rows.
     checks_lock_twice = False
+    # Whether its plugin fails every new pod while one holds a device that is no longer listed.
+    needs_held_devices = False
 
     def device(self, chip: Chip, listed: Device, custom: Mapping[str, Any], soft: bool) -> Device:
         """Adds the budget, module and network to what any plugin lists."""

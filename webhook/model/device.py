@@ -14,6 +14,8 @@ class Device(Struct, frozen=True, gc=False):
     cores: int  # The budget.
     advertised_cores: int
     healthy: bool
+    usable: bool  # It is healthy and not cordoned, so a new pod may get it.
+    cordoned: bool = False  # It is listed in the node's cordon, or the other die of its module is.
     failed: bool = False  # Its plugin says so. One is also unhealthy while its plugin is down.
     numa: int = 0
     module: int | None = None

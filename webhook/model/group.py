@@ -15,6 +15,7 @@ class Member(Struct):
     preferred: str | None = None
     block: int | None = None  # Members with the same one go to one SuperPod.
     absent: bool = False  # It stands in for a pod that does not exist yet.
+    may_take_spare: bool = False
 
 
 class Group(Struct):

@@ -64,6 +64,8 @@ class Taint(_Value, frozen=True):
 
 
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
+UNREACHABLE = Taint("node.kubernetes.io/unreachable", effect="NoSchedule")
 
 
 class Toleration(_Value, frozen=True):

@@ -7,7 +7,7 @@ from msgspec import Struct
 from webhook.model.allocation import Allocation
 from webhook.model.catalogue import Chip
 from webhook.model.device import Device
-from webhook.model.host import HostNeeds, NodeTerm, Taint
+from webhook.model.host import CORDON, HostNeeds, NodeTerm, Taint
 
 
 class Inventory(Struct, frozen=True, gc=False):
@@ -18,6 +18,7 @@ class Inventory(Struct, frozen=True, gc=False):
     fault: str | None = None  # Why the annotation cannot be read.
     source: int = 0  # A hash of what it was read from, to spare reading that again.
     build: int = 0  # A hash that inventories share if they differ only in ids and health.
+    offered: int | None = None  # The slots that kubelet offers, if fewer than the healthy devices have.
 
 
 class NodeInfo(Struct, frozen=True, gc=False):
@@ -28,6 +29,22 @@ class NodeInfo(Struct, frozen=True, gc=False):
     states_mode: bool = False  # Whether its plugin says if it is soft.
     taints: tuple[Taint, ...] = ()
     allocatable: Mapping[str, int] = {}  # In thousandths.
+    is_ready: bool = True
+    is_spare: bool = False
+
+    @property
+    def status(self) -> str:
+        return "NotReady" if not self.is_ready else "Cordoned" if CORDON in self.taints else "Ready"
+
+    def serves(self, allocation: Allocation) -> bool:
+        """Whether the node is ready, and every device of an allocation is in service."""
+        usable = {
+            (name, each.id)
+            for name, listed in self.inventories.items()
+            for each in listed.devices
+            if each.usable
+        }
+        return self.is_ready and all((use.chip, use.device) in usable for use in allocation.uses)
 
     def admits(self, needs: HostNeeds) -> bool:
         """Whether kube-scheduler would consider the node for such a pod, room aside."""
@@ -48,9 +65,9 @@ class NodeInfo(Struct, frozen=True, gc=False):
 
     @property
     def is_well(self) -> bool:
-        """Whether every inventory can be read, and lists only healthy devices."""
-        return all(
-            not each.fault and all(device.healthy for device in each.devices)
+        """Whether the node is ready, and a new pod may get every device that it lists."""
+        return self.is_ready and all(
+            not each.fault and each.offered is None and all(device.usable for device in each.devices)
             for each in self.inventories.values()
         )
 
@@ -78,6 +95,7 @@ class NodeState(Struct, frozen=True, gc=False):
     loads: Mapping[str, list[Load]]  # By chip.
     blocked: frozenset[str]  # Chips with an allocation that cannot be read.
     usage: float  # HAMi's node score: 0 when empty, 30 when full.
+    orphaned: frozenset[str]  # Chips whose plugin serves nobody, since a pod holds a device that has gone.
 
 
 def failed_under(state: NodeState) -> list[tuple[Allocation, list[str]]]:
@@ -99,13 +117,16 @@ def node_state(info: NodeInfo, allocations: Iterable[Allocation]) -> NodeState:
         name: {device.id: Load(device) for device in inventory.devices}
         for name, inventory in info.inventories.items()
     }
-    blocked = _NO_CHIPS
+    blocked = orphaned = _NO_CHIPS
     for allocation in present:
         if allocation.unreadable:
             blocked |= {chip for chip, _ in allocation.unreadable}
         for use in allocation.uses:
             load = by_id[use.chip].get(use.device) if use.chip in by_id else None
             if load is None:
+                listed = info.inventories.get(use.chip)
+                if allocation.bound and listed and listed.chip.vendor.needs_held_devices:
+                    orphaned |= {use.chip}
                 continue
             load.slots += use.slots
             load.memory += use.memory
@@ -117,7 +138,7 @@ def node_state(info: NodeInfo, allocations: Iterable[Allocation]) -> NodeState:
                 load.ai_cpus += carving.ai_cpus
                 load.exclusive |= carving.whole
     loads = {name: list(chip_loads.values()) for name, chip_loads in by_id.items()}
-    return NodeState(info, present, loads, blocked, _usage(loads))
+    return NodeState(info, present, loads, blocked, _usage(loads), orphaned)
 
 
 def without(state: NodeState, pods: Iterable[Allocation]) -> NodeState:

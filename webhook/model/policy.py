@@ -93,3 +93,5 @@ class Settings(Struct, frozen=True):
     reserve_for: float = 7200
     gang_timeout: float = 120
     evict_partial_gangs: bool = False
+    replace_failed: bool = False
+    cordon_after: int = 3  # Failures of one device in a day. 0: never.

@@ -53,6 +53,10 @@ def plan_drain(snapshot: Snapshot, simulation: Simulation, nodes: Sequence[str])
         summary += f" in the worst order. Each has room if they go one at a time, in this order: {names}"
     elif cut_short := cut_short and len(places) == len(replaced):
         summary += f", in each of the {len(orders)} orders of eviction that were tried"
+    if broken := sorted({f"{pod.namespace}/{pod.gang.name}" for pod in pods if pod.gang}):
+        summary += (
+            f". It would break {counted(len(broken), 'gang')}, whose other members stop or idle meanwhile"
+        )
     doubts = [word for pod in replaced for word in movers.unjudged(pod)]
     if any(cache.requested.of(node).get("pods", 0) > ONE * len(cache.allocations(node)) for node in nodes):
         doubts.append("where the pods with no device would go, and their Jobs' retries")
@@ -62,7 +66,7 @@ def plan_drain(snapshot: Snapshot, simulation: Simulation, nodes: Sequence[str])
         moves=move_views(layout),
         stranded=sorted(pod.label for pod in stranded),
         obstacles=obstacles,
-        broken_gangs=sorted({f"{pod.namespace}/{pod.gang.name}" for pod in pods if pod.gang}),
+        broken_gangs=broken,
         cut_short=cut_short,
         not_judged=not_judged(snapshot, cache, doubts),
     )

@@ -129,7 +129,7 @@ class RoomPlanner:
         states = list(filter(None, map(simulation.state, self._cache.nodes)))
         for chip, memory in needed.items():
             loads = [load for state in states for load in state.loads.get(chip, ())]
-            free = sum(max(load.device.memory - load.memory, 0) for load in loads if load.device.healthy)
+            free = sum(max(load.device.memory - load.memory, 0) for load in loads if load.device.usable)
             if free < memory:
                 return (
                     f"no move helps: it needs {memory} MiB of {chip}, and the whole cluster has {free} free"

@@ -188,7 +188,7 @@ def lacking_memory(state: NodeState, demand: Demand) -> int:
         loads = state.loads.get(wanted.chip.name) or []
         whole = min([load.device.memory for load in loads], default=0)
         needed = peak([(ask.kind, ask.count * (ask.memory or whole)) for ask in wanted.asks])
-        free = sum([max(load.device.memory - load.memory, 0) for load in loads if load.device.healthy])
+        free = sum([max(load.device.memory - load.memory, 0) for load in loads if load.device.usable])
         lacking += max(needed - free, 0)
     return lacking
 

@@ -20,7 +20,7 @@ from webhook.model.policy import Settings
 from webhook.model.text import counted, quoted
 from webhook.report.quotas import deadlocks
 from webhook.report.rivals import rival_allocations
-from webhook.report.wording import about_failed
+from webhook.report.wording import about_dead_node, about_failed
 from webhook.state.cache import ClusterCache
 from webhook.state.snapshot import Snapshot, is_device_pod
 from webhook.wire import keys
@@ -63,6 +63,10 @@ def audit(
         for held, ids in failed_under(state):
             faults.append(Fault("failed-device", node, held.namespace, held.name, about_failed(ids)))
         for allocation in state.allocations:
+            if not state.info.is_ready:
+                faults.append(
+                    Fault("dead-node", node, allocation.namespace, allocation.name, about_dead_node(node))
+                )
             scheduler = pods[allocation.namespace, allocation.name].spec.scheduler_name
             faults += _allocation_faults(allocation, state, scheduler, cache.settings)
     faults += _gang_faults(cache, snapshot.taken)
@@ -225,8 +229,11 @@ def _allocation_faults(
         device = next((device for device in listed if device.id == share.device), None)
         if device is None:
             if not (inventory and inventory.fault):
+                harm = "; until it ends, the plugin fails every new pod there" * (
+                    share.chip in state.orphaned
+                )
                 yield fault(
-                    "unknown-device", f"it holds {quoted(share.device)}, which its node does not list"
+                    "unknown-device", f"it holds {quoted(share.device)}, which its node does not list{harm}"
                 )
         elif inventory and inventory.chip.paired:
             dies[share.chip, share.position, device.module] += 1

@@ -11,7 +11,7 @@ from webhook.filter.simulation import Simulation
 from webhook.model.allocation import Allocation
 from webhook.model.group import Group, alone
 from webhook.model.host import CORDON
-from webhook.model.node import NodeInfo
+from webhook.model.node import NodeInfo, failed_under
 from webhook.model.reasons import Reason, Refusal
 from webhook.model.reservation import Purpose
 from webhook.planning.groups import decisions_for, read_replicas
@@ -20,7 +20,8 @@ from webhook.planning.victims import VictimSearch, stands_in_way
 from webhook.report.forecast import IN_A_COMMAND, forecast, misspelt_resources
 from webhook.report.shortage import Outlook
 from webhook.report.view import ContainerView, container_views
-from webhook.report.wording import closeness, describe, taint_text
+from webhook.report.wording import SPARE_NODE, about_dead_node, about_failed, closeness, describe, taint_text
+from webhook.state.cache import ClusterCache
 from webhook.wire.demands import read_pending_pod
 from webhook.wire.keys import PREEMPTING
 from webhook.wire.times import write_time
@@ -52,6 +53,8 @@ class Explanation(Struct):
     preemption: Preemption | None = None
     containers: list[ContainerView] = []  # What it holds, once bound.
     moves: int = 0  # How many pods `plan room` would move for it.
+    gang: str | None = None
+    notes: list[str] = []  # What else bears on it, each in a sentence.
 
 
 def explain(
@@ -65,9 +68,8 @@ def explain(
     if node := pod.spec.node_name:
         views = container_views(cache.bound_state(node))
         held = [view for view in views if view.pod_uid == pod.uid]
-        return Explanation(
-            label, "bound", f"it is on {node}" + ("" if held else ", with no device"), containers=held
-        )
+        summary = f"it is on {node}" + ("" if held else ", with no device")
+        return Explanation(label, "bound", summary, containers=held, notes=troubles(cache, pod.uid))
     pending = read_pending_pod(pod, cache.settings)
     if misspelt := misspelt_resources(pod, namespace, cache.settings):
         return Explanation(label, "not judged", misspelt[0])
@@ -91,7 +93,22 @@ def explain(
     simulation.roll_back(start)
     if (own := cache.reservations.idle.get(pending.uid)) and own.purpose == Purpose.WAITER:
         summary += f". Room on {own.allocation.node} is reserved for it until {write_time(own.until)}"
-    return Explanation(label, outcome.outlook, summary, verdicts, preemption)
+    explanation = Explanation(label, outcome.outlook, summary, verdicts, preemption)
+    explanation.gang = pending.gang.name if pending.gang else None
+    if gang := pending.gang and cache.gangs.get(pending.gang.key):
+        members = f"{len(gang.bound)} of {gang.size or '?'} members bound, and {len(gang.waiting)} waiting"
+        explanation.notes = [f"Its gang, {gang.name}, has {members}."]
+    return explanation
+
+
+def troubles(cache: ClusterCache, uid: str) -> list[str]:
+    """In sentences, what has failed under a bound pod."""
+    if (pod := cache.bound.get(uid)) is None:
+        return []
+    state = cache.bound_state(pod.node)
+    found = [about_failed(ids) for each, ids in failed_under(state) if each.uid == uid]
+    found += [] if state.info.is_ready else [about_dead_node(pod.node)]
+    return [f"{pod.name}: {each}." for each in found]
 
 
 def _node_verdicts(options: Options) -> list[NodeVerdict]:
@@ -124,10 +141,13 @@ def _refused(options: Options, node: str, why: Refusal, search: bool) -> NodeVer
         node, outlook, describe(why, demand, options.simulation.cache.settings.catalogue), why.text
     )
     if search and state and outlook == "must wait" and why.shortfalls[0].reason != Reason.QUOTA:
+        gang = options.pod.gang
         holders = [
-            allocation
-            for allocation in state.allocations
-            if allocation.bound and stands_in_way(allocation, demand)
+            each
+            for each in state.allocations
+            if each.bound
+            and stands_in_way(each, demand)
+            and not (gang and each.gang and each.gang.key == gang.key)
         ]
         verdict.fits_after = _labels(VictimSearch(options, state, holders).fewest_of(holders) or ())
     return verdict
@@ -135,6 +155,8 @@ def _refused(options: Options, node: str, why: Refusal, search: bool) -> NodeVer
 
 def _ruled_out(options: Options, node: NodeInfo) -> NodeVerdict:
     needs, volumes = options.pod.host, options.simulation.cache.volumes.affinity(options.pod)
+    if node.is_spare and node.admits(needs) and not isinstance(volumes, str) and node.reaches(volumes):
+        return NodeVerdict(node.name, "never fits", SPARE_NODE)
     if lacking := needs.lacking_labels(node.labels):
         return NodeVerdict(node.name, "never fits", f"its nodeSelector needs {','.join(lacking)}")
     if isinstance(volumes, str):
@@ -145,6 +167,7 @@ def _ruled_out(options: Options, node: NodeInfo) -> NodeVerdict:
     if taint is None or not needs.has_affinity_for(node.name, node.labels):
         return NodeVerdict(node.name, "never fits", "the node does not match its required node affinity")
     why = "the node is cordoned" if taint == CORDON else f"it does not tolerate the taint {taint_text(taint)}"
+    why = why if node.is_ready else "the node is not ready"
     return NodeVerdict(node.name, "must wait" if taint.is_passing else "never fits", why)
 
 

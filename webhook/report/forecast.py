@@ -78,7 +78,10 @@ def _outcome(
             fit = f"only {placed} of {total} replicas fit once the old ones have gone"
             return Forecast("will stall", f"the rollout will stall partway, since {fit}; {worst.detail}")
     if worst:
-        return Forecast(worst.outlook, f"{placed} of {total} replicas fit; {worst.detail}")
+        is_part_of_gang = not placed and any(each.pod.gang for each in wanted) and total == 1
+        count = f"{placed} of {total} replicas fit; " * (not is_part_of_gang)
+        smaller = f"; {worst.smaller} would start now" * bool(worst.smaller and not placed)
+        return Forecast(worst.outlook, f"{count}{worst.detail}{smaller}")
     if placed < total:
         return Forecast(
             "undecided", f"the first {placed} of {total} replicas fit, and the rest were not tried"

@@ -15,8 +15,8 @@ from webhook.report.wording import closeness, describe
 from webhook.wire.reservations import reserved_until
 
 
-def gang_shortage(simulation: Simulation, group: Group) -> str:
-    """Why a group that could not be placed has no room. It names no pod outside the gang."""
+def gang_shortage(simulation: Simulation, group: Group, free: str = " free") -> str:
+    """Why a group has no room. It names no pod outside the gang, and puts `free` after a count of nodes."""
     if words := _about_reservations(simulation, group):
         return words
     pods = [member.pod for member in group.members]
@@ -30,7 +30,7 @@ def gang_shortage(simulation: Simulation, group: Group) -> str:
     part = next((part for part in parts if not placer.place(part)), parts[-1])
     blocks = len({member.block for member in group.members} - {None})
     done = len({member.block for each in parts[: parts.index(part)] for member in each} - {None})
-    text = _about_part(simulation, group, placer, part)
+    text = _about_part(simulation, group, placer, part, free)
     simulation.roll_back(start)
     return printable(
         f"{text}, once {done} of its {blocks} blocks {'has' if done == 1 else 'have'} room" if done else text
@@ -59,7 +59,7 @@ def _about_reservations(simulation: Simulation, group: Group) -> str | None:
     return f"needs room that is reserved for other pods until {reserved_until(in_way)}" if nodes else None
 
 
-def _about_part(simulation: Simulation, group: Group, placer: Placer, part: list[Member]) -> str:
+def _about_part(simulation: Simulation, group: Group, placer: Placer, part: list[Member], free: str) -> str:
     if not part[0].pod.demand.chips:
         return f"has no node for {part[0].pod.name}{_why(Options(simulation, part[0]))}"
     spreads, anchor = placer.super_pods.may_spread(part), group.anchors.get(part[0].block)
@@ -78,11 +78,12 @@ def _about_part(simulation: Simulation, group: Group, placer: Placer, part: list
         why = _why(Options(simulation, unplaced, unplaced.offered & domain if domain else None))
     is_whole = _takes_a_node(simulation, part[0])
     wanted = counted(needed, "node") if is_whole else f"room for {counted(needed, 'pod')}"
+    has = f"{most}{free}{why}" if is_whole else f"room for {most}{why}"
     if spreads:
-        return f"needs {wanted}; the cluster has {most}{why}"
+        return f"needs {wanted}; the cluster has {has}"
     if anchor:
-        return f"needs {wanted} in SuperPod {anchor}, where the rest of its block is; that has {most}{why}"
-    return f"needs {wanted} in one SuperPod; the best has {most}{why}"
+        return f"needs {wanted} in SuperPod {anchor}, where the rest of its block is; that has {has}"
+    return f"needs {wanted} in one SuperPod; the best has {has}"
 
 
 def _takes_a_node(simulation: Simulation, member: Member) -> bool:

@@ -10,7 +10,7 @@ from webhook.model.allocation import quota_charges
 from webhook.model.catalogue import MIB, Catalogue
 from webhook.model.node import NodeState, failed_under
 from webhook.model.text import printable
-from webhook.report.view import ContainerView, NodeView, ShareView, container_views, node_view
+from webhook.report.view import ContainerView, NodeView, ShareView, container_views, idle_devices, node_view
 from webhook.state.cache import ClusterCache
 from webhook.state.totals import Totals
 from webhook.wire.inventory import has_doubtful_pairs
@@ -45,6 +45,9 @@ _OF_NODES_AND_NAMESPACES = {
     "npugate_node_booked_cores": "Core share booked on a node's devices, in percent of one device",
     "npugate_node_overbooked_devices": "Devices that are booked past their memory",
     "npugate_node_free_modules": "Modules with both dies healthy and idle",
+    "npugate_node_usable_modules": "Free modules that a new pod can get now",
+    "npugate_node_idle_devices": "Devices that no pod holds: usable, stranded, spare or unavailable",
+    "npugate_node_spare_ready": "1 while a spare node is idle and all of it is in service",
     "npugate_node_stranded_dies": "Idle dies that no pod can get, for want of their partner",
     "npugate_node_unhealthy_devices": "Devices that their plugin reports as unhealthy",
     "npugate_node_unreadable": "1 while an unreadable annotation blocks a chip on a node",
@@ -74,10 +77,12 @@ def families(detail: Detail) -> dict[str, str]:
     return {name: f"# HELP {name} {meaning}\n# TYPE {name} gauge\n" for name, meaning in meanings.items()}
 
 
-def node_series(state: NodeState, catalogue: Catalogue, detail: Detail) -> dict[str, str]:
+def node_series(cache: ClusterCache, node: str, detail: Detail) -> dict[str, str]:
     lines: Lines = defaultdict(list)
-    view, containers = node_view(state), container_views(state)
+    state, catalogue = cache.bound_state(node), cache.settings.catalogue
+    view, containers = node_view(state, cache.super_pod_of(node)), container_views(state)
     _add_chips(lines, view, containers)
+    _add_idle(lines, state, view)
     for name, inventory in state.info.inventories.items():
         if inventory.chip.paired:
             labels = f"{{node={_quoted(view.name)},chip={_quoted(name)}}}"
@@ -140,6 +145,7 @@ def _add_chips(lines: Lines, view: NodeView, containers: list[ContainerView]) ->
                 device.allocated_mem > device.memory for device in devices
             ),
             "npugate_node_free_modules": chip.free_modules,
+            "npugate_node_usable_modules": chip.usable_modules,
             "npugate_node_stranded_dies": chip.stranded_dies,
             "npugate_node_unhealthy_devices": chip.unhealthy_devices,
             "npugate_node_unreadable": int(chip.fault is not None),
@@ -151,6 +157,18 @@ def _add_chips(lines: Lines, view: NodeView, containers: list[ContainerView]) ->
     unknown = sum(share.allocated_cores is None for container in containers for share in container.devices)
     if view.chips or unknown:
         lines["npugate_node_unknown_grants"].append(f"{{node={node}}} {unknown}")
+
+
+def _add_idle(lines: Lines, state: NodeState, view: NodeView) -> None:
+    node = _quoted(view.name)
+    for chip in view.chips:
+        for why, count in idle_devices(state, chip).items():
+            labels = f'{{node={node},chip={_quoted(chip.chip)},state="{why}"}}'
+            lines["npugate_node_idle_devices"].append(f"{labels} {count}")
+    if view.spare and view.chips:
+        is_whole = 0 < len(view.devices) == sum(chip.spare_devices for chip in view.chips)
+        labels = f"{{node={node},super_pod={_quoted(view.super_pod)}}}"
+        lines["npugate_node_spare_ready"].append(f"{labels} {is_whole:d}")
 
 
 def _add_namespaces(lines: Lines, node: str, containers: list[ContainerView]) -> None:

@@ -62,4 +62,8 @@ def before_and_after(cache: ClusterCache, layout: Layout) -> tuple[list[NodeView
         )
         for state in before
     ]
-    return list(map(node_view, before)), list(map(node_view, after))
+    old, new_views = (
+        [node_view(state, cache.super_pod_of(state.info.name)) for state in states]
+        for states in (before, after)
+    )
+    return old, new_views

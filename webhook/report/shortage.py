@@ -21,6 +21,7 @@ from webhook.model.reasons import Reason, Refusal
 from webhook.model.text import counted, printable, shortened
 from webhook.planning.preemption import plan_preemption, to_evict
 from webhook.report.gang_shortage import gang_shortage
+from webhook.report.smaller import largest_gang, largest_pod
 from webhook.report.wording import closeness, describe, taint_text
 from webhook.state.cache import ClusterCache
 from webhook.wire import keys
@@ -32,6 +33,7 @@ class Forecast(Struct, frozen=True):
     outlook: Outlook
     detail: str
     warning: str = ""  # Of something that may go wrong later, whatever the outlook.
+    smaller: str = ""  # The largest such request that would start now, if any would.
 
     def __str__(self) -> str:
         return f"{self.outlook}: {self.detail}"
@@ -49,7 +51,7 @@ def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: 
     if over := options.quota.refuses_for_ever(demand):
         return Forecast("never fits", words(over))
     if options.over_quota:
-        return Forecast("must wait", words(options.over_quota))
+        return Forecast("must wait", words(options.over_quota), smaller=largest_pod(options))
     refusals = {
         why for node in possible if node.name in options.nodes and (why := options.refusal(node.name))
     }
@@ -60,7 +62,7 @@ def shortage(simulation: Simulation, group: Group, batch: Batch, preempting_at: 
     if preempting_at and (victims := to_evict(plan_preemption(simulation, group, preempting_at))):
         return Forecast("must wait", f"it would preempt {counted(len(victims), 'pod')} of lower priority")
     closest = max(refusals, key=lambda why: (closeness(why), why.text))
-    return Forecast("must wait", f"on the closest node, {words(closest)}")
+    return Forecast("must wait", f"on the closest node, {words(closest)}", smaller=largest_pod(options))
 
 
 def shortage_of_gang(
@@ -78,18 +80,21 @@ def shortage_of_gang(
     empty = Simulation(Rankings(_emptied(simulation.cache)), simulation.search_budget)
     members = [replace(each, offered=empty.cache.nodes_for(each.pod)) for each in group.members]
     if not place_group(empty, anywhere := replace(group, members=members)):
-        return Forecast("never fits", f"even on an empty cluster, its gang {gang_shortage(empty, anywhere)}")
+        return Forecast(
+            "never fits", f"even on an empty cluster, its gang {gang_shortage(empty, anywhere, free='')}"
+        )
     if preempting_at and (victims := to_evict(plan_preemption(simulation, group, preempting_at))):
         return Forecast(
             "must wait", f"its gang would preempt {counted(len(victims), 'pod')} of lower priority"
         )
-    return Forecast("must wait", f"its gang {gang_shortage(simulation, group)}")
+    why = gang_shortage(simulation, group)
+    return Forecast("must wait", f"its gang {why}", smaller=largest_gang(simulation, group))
 
 
 def _emptied(cache: ClusterCache) -> ClusterCache:
     """A copy of the cache with every node idle and well."""
     empty = ClusterCache(cache.settings)
-    empty.quotas, empty.volumes = cache.quotas, cache.volumes
+    empty.quotas, empty.volumes, empty.spares = cache.quotas, cache.volumes, cache.spares
     for name, node in cache.nodes.items():
         empty.nodes[name] = replace(
             healed(node), taints=tuple(taint for taint in node.taints if not taint.is_passing)
@@ -108,6 +113,8 @@ def _possible_nodes(
     equipped = [node for node in nodes if all(chip in node.inventories for chip in chips)]
     if not equipped:
         return Forecast("never fits", f"no node has {' and '.join(chips)}")
+    if chips and not options.pod.gang and not (equipped := [node for node in equipped if not node.is_spare]):
+        return Forecast("never fits", f"every {named} is a spare, for a gang's lost member")
     selected = [node for node in equipped if not needs.lacking_labels(node.labels)]
     wanted = [node for node in selected if needs.has_affinity_for(node.name, node.labels)]
     volumes = options.simulation.cache.volumes.affinity(options.pod)

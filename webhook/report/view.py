@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from webhook.filter.fit import idle_offered
 from webhook.model.allocation import Allocation, by_device
 from webhook.model.catalogue import HAMI_CORE, TEMPLATE, Chip
 from webhook.model.container import DeviceShare, peak
@@ -19,6 +20,7 @@ class DeviceView(_View, kw_only=True):
     chip: str
     type: str
     healthy: bool
+    cordoned: bool = False
     module: int | None = None
     slots: int
     allocated_slots: int
@@ -38,6 +40,10 @@ class ChipView(_View, kw_only=True):
     free_devices: int
     free_modules: int | None = None
     stranded_dies: int | None = None
+    usable_devices: int  # Of the free ones, those that a new pod can get now.
+    usable_modules: int | None = None
+    spare_devices: int
+    unavailable_devices: int  # Idle, and out of service for their own sake or their node's.
     fault: str | None = None
 
 
@@ -66,6 +72,9 @@ class ContainerView(_View, kw_only=True):
 
 class NodeView(_View, kw_only=True):
     name: str
+    status: str
+    super_pod: str = ""
+    spare: bool = False
     chips: list[ChipView]
     devices: list[DeviceView]
 
@@ -82,7 +91,7 @@ def core_share(chip: Chip, device: Device, shares: list[tuple[list[DeviceShare],
     return chip.vendor.rounded_share(parts, total)
 
 
-def node_view(state: NodeState) -> NodeView:
+def node_view(state: NodeState, super_pod: str) -> NodeView:
     holders: dict[tuple[str, str], list[tuple[Allocation, list[DeviceShare]]]] = {}
     for allocation in sorted(state.allocations, key=lambda allocation: allocation.label):
         for key, shares in by_device(allocation.shares).items():
@@ -93,7 +102,12 @@ def node_view(state: NodeState) -> NodeView:
         for load in state.loads[name]
     ]
     return NodeView(
-        name=state.info.name, chips=[_chip_view(state, name) for name in state.loads], devices=devices
+        name=state.info.name,
+        status=state.info.status,
+        super_pod=super_pod,
+        spare=state.info.is_spare,
+        chips=[chip_view(state, name) for name in state.loads],
+        devices=devices,
     )
 
 
@@ -108,6 +122,7 @@ def _device_view(
         chip=chip.name,
         type=device.type,
         healthy=device.healthy,
+        cordoned=device.cordoned,
         module=device.module,
         slots=device.slots,
         allocated_slots=load.slots,
@@ -121,11 +136,18 @@ def _device_view(
     )
 
 
-def _chip_view(state: NodeState, name: str) -> ChipView:
+def chip_view(state: NodeState, name: str) -> ChipView:
     inventory, loads = state.info.inventories[name], state.loads[name]
     chip, blocked = inventory.chip, name in state.blocked
     idle = [] if blocked else [load.device for load in loads if load.device.healthy and not load.slots]
     modules = len(idle) - len({device.module for device in idle})
+    serves = state.info.status == "Ready" and name not in state.orphaned
+    in_service = [device for device in idle if serves and device.usable]
+    paired = 2 * (len(in_service) - len({device.module for device in in_service}))
+    whole = paired if chip.paired else len(in_service)
+    offered = whole if inventory.offered is None else min(whole, idle_offered(loads, inventory.offered))
+    offered -= offered % 2 * chip.paired
+    usable = 0 if state.info.is_spare else offered
     return ChipView(
         chip=name,
         mode=(HAMI_CORE if state.info.soft else TEMPLATE) if chip.vendor.modes else None,
@@ -133,8 +155,21 @@ def _chip_view(state: NodeState, name: str) -> ChipView:
         free_devices=len(idle),
         free_modules=modules if chip.noun == "die" else None,
         stranded_dies=len(idle) - 2 * modules if chip.paired else None,
+        usable_devices=usable,
+        usable_modules=min(paired, usable) // 2 if chip.noun == "die" else None,
+        spare_devices=offered - usable,
+        unavailable_devices=sum(not load.slots for load in loads) - offered - (len(in_service) - whole),
         fault=inventory.fault or (f"a pod's {chip.keys.allocated} cannot be read" if blocked else None),
     )
+
+
+def idle_devices(state: NodeState, chip: ChipView) -> dict[str, int]:
+    """How many of a chip's devices no pod holds, by why. Each is counted once."""
+    counts = {"usable": chip.usable_devices, "spare": chip.spare_devices}
+    counts["unavailable"] = chip.unavailable_devices
+    return counts | {
+        "stranded": sum(not load.slots for load in state.loads[chip.chip]) - sum(counts.values())
+    }
 
 
 def container_views(state: NodeState) -> list[ContainerView]:

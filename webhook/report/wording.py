@@ -6,9 +6,11 @@ from webhook.model.host import ONE, SOLE, Taint
 from webhook.model.reasons import Reason, Refusal, Shortfall
 from webhook.model.text import counted, printable
 
+SPARE_NODE = "the node is a spare, for a gang's lost member"
 # What a device is or has, for one and for several.
 _DEVICE_STATES = {
     Reason.UNHEALTHY: ("is unhealthy", "are unhealthy"),
+    Reason.CORDONED: ("is cordoned", "are cordoned"),
     Reason.TYPE: ("is of another type", "are of another type"),
     Reason.UUID: ("is ruled out by its UUID lists", "are ruled out by its UUID lists"),
     Reason.SLOTS: ("has no free slot", "have no free slot"),
@@ -62,6 +64,13 @@ def about_failed(devices: list[str]) -> str:
     return printable(f"{', '.join(devices)} {have} failed under it; delete the pod to get other devices")
 
 
+def about_dead_node(node: str) -> str:
+    return (
+        "its node is not ready. Once you know that the machine is off, have its pods replaced with: "
+        f"kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
+    )
+
+
 def taint_text(taint: Taint) -> str:
     return printable(f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}")
 
@@ -90,6 +99,14 @@ def _about_node(short: Shortfall, chip: str, demand: Demand) -> str:
             return f"{short.detail} is short ({needed} needed, {free} free)"
         case Reason.UNDECIDED:
             return "the search for devices for its containers was cut short; give it fewer containers"
+        case Reason.NOT_READY:
+            return "the node is not ready"
+        case Reason.SPARE:
+            return SPARE_NODE
+        case Reason.NOT_OFFERED:
+            return "its kubelet offers fewer devices than its plugin lists, and has no more"
+        case Reason.HELD_DEVICE_MISSING:
+            return "a pod there holds a GPU that has gone, and until that pod ends the plugin serves no other"
         case Reason.NODE_UNKNOWN:
             return "the node is not known"
         case _:

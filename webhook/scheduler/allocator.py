@@ -21,6 +21,7 @@ from webhook.model.reasons import Refusal
 from webhook.model.text import quoted
 from webhook.report.wording import describe
 from webhook.scheduler.bind import BINDING_SECONDS, Binder, BindError
+from webhook.scheduler.health import DeviceHealth
 from webhook.scheduler.lock import NodeLocks
 from webhook.scheduler.nodes import NodeController
 from webhook.scheduler.reservations import Reservations
@@ -56,7 +57,8 @@ class Allocator:
             if (
                 settings.admission_only and settings.policy.allocate_for
             ):  # No scheduler role looks after nodes.
-                tasks.create_task(NodeController(self._informers, self._locks, self._events).run())
+                tasks.create_task(NodeController(self._informers, self._locks).run())
+                tasks.create_task(DeviceHealth(self._informers, self._events, lambda: True).run())
 
     def predicate(self, asked: Predicate) -> Refusal | str | None:
         """Why Volcano must not put a task on a node. It changes nothing."""

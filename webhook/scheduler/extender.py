@@ -30,6 +30,7 @@ from webhook.scheduler.gang.permit import Permits
 from webhook.scheduler.gang.planner import GangPlanner, Wait
 from webhook.scheduler.gang.recovery import Recovery
 from webhook.scheduler.gang.successors import Successors
+from webhook.scheduler.health import DeviceHealth
 from webhook.scheduler.kueue.check import AdmissionCheck
 from webhook.scheduler.leader import Leader
 from webhook.scheduler.lock import NodeLocks
@@ -37,6 +38,7 @@ from webhook.scheduler.nodes import NodeController
 from webhook.scheduler.preemption import Preemptor
 from webhook.scheduler.queue import Queue, Refused
 from webhook.scheduler.records import Records
+from webhook.scheduler.replacer import Replacer
 from webhook.scheduler.reservations import Reservations
 from webhook.scheduler.waiters import WaiterReviews
 from webhook.wire.demands import read_pending_pod
@@ -79,10 +81,12 @@ class Scheduler:
         self._records = records = Records(informers, reservations)
         self._binder = Binder(informers, locks, reservations)
         owners = Owners(informers)
-        self._helpers = self._events, owners, NodeController(informers, locks, self._events)
+        self._helpers = self._events, owners, NodeController(informers, locks)
         self.gangs = GangPlanner(informers, self._binder, Permits(informers, reservations, records), owners)
         self.recovery = Recovery(informers, reservations, self.gangs, owners, self._leader, self._events)
         self._successors = Successors(informers, reservations, self.gangs)
+        self._health = DeviceHealth(informers, self._events, lambda: self._leader.leads)
+        self.replacer = Replacer(informers, reservations, records, self._leader, self._events)
         self.queue = Queue(informers, self.gangs, reservations)
         self.waiters = WaiterReviews(informers, reservations, self._events, self._widest_group)
         self.preemptor = Preemptor(informers, records, self._events)
@@ -92,7 +96,14 @@ class Scheduler:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for worker in (self.informers, self._leader, self.queue, self.preemptor, *self._helpers):
+            for worker in (
+                self.informers,
+                self._leader,
+                self.queue,
+                self.preemptor,
+                self._health,
+                *self._helpers,
+            ):
                 tasks.create_task(worker.run())
             await self.informers.until(lambda: self.informers.unsynced is None)
             tasks.create_task(self._sweep_permits())
@@ -128,6 +139,7 @@ class Scheduler:
             self.waiters.review()
             await self.recovery.review()
             await self._successors.review()
+            await self.replacer.review()
             await self._records.flush()
 
     def _widest_group(self, pod: PendingPod) -> Group | None:
@@ -142,6 +154,7 @@ class Scheduler:
         if bound := self.cache.bound.get(pending.uid):
             # kube-scheduler gave up on a Binding that landed, and has not seen it yet.
             return Decision([bound.node] if bound.node in offer.names else [])
+        self.recovery.before_first_filter()
         self.waiters.before_filter()
         self.queue.reserve_above(pending.priority)
         known = self.cache.waiting.get(pending.uid)
@@ -198,6 +211,7 @@ class Scheduler:
                 node
                 for node, uids in victims.items()
                 if not any(uid in bound and bound[uid].workload for uid in uids)
+                and node not in self.cache.spares
             ]
         self.gangs.note_reachable(gang, pending, frozenset(victims))
         self._consider_preemption(pending)
@@ -231,7 +245,7 @@ class Scheduler:
 
     def _refuse(self, pod: Pod, options: Options) -> Decision:
         decision, pending = Decision([]), options.pod
-        refusals = _explain(decision, options, options.nodes)
+        refusals = _explain(decision, options, options.member.offered)
         texts = Counter(decision.failed.values()) + Counter(decision.unresolvable.values())
         summary = "; ".join(
             f"{counted(nodes, 'node')}: {text}" for text, nodes in texts.most_common(_MOST_REASONS_IN_EVENT)

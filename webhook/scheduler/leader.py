@@ -6,9 +6,8 @@ import socket
 from contextlib import suppress
 
 from webhook.kube.api import Api, ApiError
-from webhook.kube.lease import ObservedLease
+from webhook.kube.lease import SCHEDULER_LEASE, ObservedLease
 
-_LEASE = "npugate-scheduler"
 _POLL_SECONDS = 2
 
 log = logging.getLogger(__name__)
@@ -16,7 +15,7 @@ log = logging.getLogger(__name__)
 
 class Leader:
     def __init__(self, api: Api, namespace: str) -> None:
-        self._lease = ObservedLease(api, namespace, _LEASE)
+        self._lease = ObservedLease(api, namespace, SCHEDULER_LEASE)
         self._own_prefix = f"{socket.gethostname()}_"  # kube-scheduler adds a random part.
         self._was_called = asyncio.Event()
 

@@ -1,15 +1,13 @@
-"""Keeps each node's hami-vnpu-core label, warns of failed devices, and clears locks that were left."""
+"""Keeps each node's hami-vnpu-core label, and clears locks that were left."""
 
 import asyncio
 import logging
 
 from webhook.kube.api import ApiError, resource_path
-from webhook.kube.events import Events
 from webhook.kube.informers import Informers
 from webhook.kube.isolation import isolated
-from webhook.model.node import NodeInfo, failed_under
+from webhook.model.node import NodeInfo
 from webhook.model.policy import SOFT_NODE
-from webhook.report.wording import about_failed
 from webhook.scheduler.lock import NodeLocks
 from webhook.wire.lock import NodeLock
 
@@ -23,11 +21,9 @@ log = logging.getLogger(__name__)
 
 
 class NodeController:
-    def __init__(self, informers: Informers, locks: NodeLocks, events: Events) -> None:
+    def __init__(self, informers: Informers, locks: NodeLocks) -> None:
         self._informers, self._cache = informers, informers.cache
         self._locks = locks
-        self._events = events
-        self._warned: dict[str, set[tuple[str, str]]] = {}  # By node: a pod's UID, and what it was told.
 
     async def run(self) -> None:
         await asyncio.gather(self._follow_nodes(), self._clear_spent_locks())
@@ -39,19 +35,10 @@ class NodeController:
             seen = cache.changes.version
             for name in list(cache.nodes) if changed is None else changed:
                 with isolated("following a node", name):
-                    self._warn_of_failures(name)
                     if name in cache.nodes and not await self._label(cache.nodes[name]):
                         seen = -1
                         await asyncio.sleep(_RETRY_SECONDS)
             await asyncio.sleep(_LABEL_SWEEP_SECONDS)
-
-    def _warn_of_failures(self, node: str) -> None:
-        warned, info = self._warned.pop(node, set()), self._cache.nodes.get(node)
-        if info and any(device.failed for each in info.inventories.values() for device in each.devices):
-            for pod, ids in failed_under(self._cache.bound_state(node)):
-                if (pod.uid, message := about_failed(ids)) not in warned:
-                    self._events.record(pod, "DeviceFailed", message, warning=True, once=True)
-                self._warned.setdefault(node, set()).add((pod.uid, message))
 
     async def _label(self, node: NodeInfo) -> bool:
         """Copies a node's mode from the plugin's annotation to a label, which selectors can match."""

@@ -100,7 +100,9 @@ class Records:
         cache, missing, gang = self._cache, self._cache.missing, self._cache.gangs.get(key)
         members: list[Allocation | PendingPod] = [*gang.bound, *gang.waiting] if gang else []
         records, text = dict(missing.records.get(key, {})), write_missing(missing.of(key))
-        carrier = min(members, key=lambda pod: pod.uid not in records).uid if members and text else None
+        leaving = {each.replaces for each in missing.of(key)}
+        members.sort(key=lambda pod: (pod.uid in leaving, pod.uid not in records))
+        carrier = members[0].uid if members and text else None
         if text:
             missing.written[key] = text
         for uid in sorted({*records, *filter(None, [carrier])}, key=lambda uid: uid != carrier):

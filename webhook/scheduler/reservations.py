@@ -51,6 +51,18 @@ class Reservations:
             self._missing.decide(group.gang, absent)
         self.revise(group.gang)
 
+    def for_replacement(self, member: Allocation, room: Allocation | None, until: float) -> None:
+        """Reserves for the pod that will replace a gang's bound member, or with no room releases that."""
+        if member.gang:
+            others = [each for each in self._missing.of(member.gang.key) if each.replaces != member.uid]
+            new = [Reservation(room, Purpose.MISSING_MEMBER, int(until), replaces=member.uid)] if room else []
+            self._missing.decide(member.gang.key, others + new)
+
+    def for_waiting_members(self, gang: str, candidates: Sequence[Candidate], until: float) -> None:
+        """Reserves for the rest of a partial gang, whose lost members' room nobody wrote down."""
+        rooms = [Reservation(each.allocation, Purpose.MISSING_MEMBER, int(until)) for each in candidates]
+        self._missing.decide(gang, rooms)
+
     def for_priority(self, group: Group, candidates: Sequence[Candidate], now: float) -> None:
         """Reserves free room for a group until kube-scheduler tries it, since lower pods are tried first."""
         if self._cache.settings.reserve_after:
@@ -127,7 +139,8 @@ class Reservations:
         if not (gang and (gang.bound or nodes)):
             self._missing.decide(key, [each for each in left if each.awaits_successor])
             return
-        lacking = max(gang.missing - len(nodes), 0)
+        still_bound = {pod.uid for pod in gang.bound}.intersection(each.replaces for each in left)
+        lacking = max(gang.missing + len(still_bound) - len(nodes), 0)
         # A member that has come has most likely taken the room on its own node.
         left = sorted(left, key=lambda each: each.allocation.node in nodes)[:lacking]
         if not nodes and (progressed := gang.partial_since()) is not None:
@@ -142,7 +155,8 @@ class Reservations:
                 self._index.put(member.pod.uid, Reservation(each.allocation, purpose, until, since=since))
 
     def _gang_changed(self, key: str, lost: Allocation | None) -> None:
-        if lost and self._may_come_back(lost):
+        is_provided_for = lost and any(each.replaces == lost.uid for each in self._missing.of(key))
+        if lost and not is_provided_for and self._may_come_back(lost):
             room = replace(lost, bound=False, ends_by=None, plugin_status=None)
             until = int(self._index.now + self._cache.settings.gang_timeout)
             new = Reservation(room, Purpose.MISSING_MEMBER, until, replaces=lost.uid)

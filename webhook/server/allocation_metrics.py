@@ -60,7 +60,7 @@ class AllocationMetrics:
     def _render(self, node: str) -> tuple[bytes, ...]:
         series: dict[str, str] = {}
         with isolated("rendering a node's metrics", node):
-            series = node_series(self._cache.bound_state(node), self._cache.settings.catalogue, self._detail)
+            series = node_series(self._cache, node, self._detail)
         return tuple(_compressed(series[name]) if name in series else b"" for name in self._families)
 
 

@@ -12,6 +12,7 @@ from webhook.model.reservation import Purpose
 from webhook.model.text import printable
 from webhook.report.gangs import GANG_STATES, gang_state, reservation_views
 from webhook.report.rivals import rival_allocations
+from webhook.report.totals import waiting_for_room
 from webhook.scheduler.extender import Scheduler
 from webhook.state.cache import ClusterCache
 
@@ -25,6 +26,8 @@ _METRICS = {
     "node_lock_age_seconds": ("How long a node has been locked", "node"),
     "preemptions_total": ("Preemptions, by how they went", "outcome"),
     "preemption_victims_total": ("Pods evicted to make room",),
+    "replaced_pods_total": ("Pods evicted for a failed device",),
+    "waiting_devices": ("Devices' worth that pods wait for, which more nodes would give them", "chip"),
     "turns_total": ("Times that room was reserved for a long waiter", "outcome"),
     "gangs_left_partial_total": ("Gangs that missed their deadline",),
     "queued_checks_total": ("Answers of the admission check", "outcome"),
@@ -78,7 +81,10 @@ class SchedulerCollector(Collector):
         answers = {state.lower(): scheduler.check.tally[state] for state in ("Ready", "Retry", "Rejected")}
         yield _metric("queued_checks_total", answers)
         yield _metric("queued_requeued_total", scheduler.check.tally["requeued"])
-        yield from _gang_metrics(cache, now) if self._reporting() else ()
+        yield _metric("replaced_pods_total", scheduler.replacer.evicted)
+        if self._reporting():
+            yield _metric("waiting_devices", waiting_for_room(scheduler.informers.simulation()))
+            yield from _gang_metrics(cache, now)
 
 
 def _gang_metrics(cache: ClusterCache, now: float) -> Iterator[Metric]:

@@ -36,7 +36,7 @@ def listing_routes(informers: Callable[[], Informers]) -> list[Route]:
 def _nodes(cache: ClusterCache, node: str, query: Mapping[str, str]) -> Iterator[tuple[str, object]]:
     state = cache.bound_state(node)
     if state.loads and ("chip" not in query or query["chip"] in state.loads):
-        yield "", node_view(state)
+        yield "", node_view(state, cache.super_pod_of(node))
 
 
 def _containers(cache: ClusterCache, node: str, query: Mapping[str, str]) -> Iterator[tuple[str, object]]:

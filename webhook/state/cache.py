@@ -45,6 +45,8 @@ class ClusterCache:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.nodes: dict[str, NodeInfo] = {}
+        self.spares: set[str] = set()
+        self.failing: set[str] = set()  # The nodes that list a failed device.
         self.locks: dict[str, NodeLock] = {}
         self.node_versions: dict[str, int] = {}
         self.bound: dict[str, Allocation] = {}
@@ -149,6 +151,9 @@ class ClusterCache:
             if known is None or _ADMITS_BY(known) != _ADMITS_BY(info):
                 self.opened[info.name] = self.reservations.now
             self.nodes[info.name] = info
+            has_failed = any(device.failed for each in info.inventories.values() for device in each.devices)
+            for names, belongs in (self.spares, info.is_spare), (self.failing, has_failed):
+                (names.add if belongs else names.discard)(info.name)
             self._admitting.clear()
             self._touch(info.name, freed=True)
 
@@ -156,6 +161,8 @@ class ClusterCache:
         self.locks.pop(name, None)
         self.node_versions.pop(name, None)
         self.opened.pop(name, None)
+        self.spares.discard(name)
+        self.failing.discard(name)
         if self.nodes.pop(name, None):
             self._touch(name, freed=False)
             self._admitting.clear()

@@ -31,7 +31,7 @@ class _Section(Struct, rename="camel"):
 class Amd(Vendor):
     name = section = "amd"
     title = "AMD"
-    checks_lock_twice = True
+    checks_lock_twice = needs_held_devices = True
     core_unit = " compute units"
     unstated_percent = FULL_CORES
 

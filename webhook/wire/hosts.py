@@ -9,9 +9,20 @@ from typing import Any
 from webhook.model.catalogue import Catalogue
 from webhook.model.container import Kind, peak
 from webhook.model.errors import InputError
-from webhook.model.host import ANTI_AFFINITY, CORDON, ONE, SOLE, VOLUMES, HostNeeds, Requests, Taint
+from webhook.model.host import (
+    ANTI_AFFINITY,
+    CORDON,
+    NOT_READY,
+    ONE,
+    SOLE,
+    UNREACHABLE,
+    VOLUMES,
+    HostNeeds,
+    Requests,
+    Taint,
+)
 from webhook.model.quantity import parse_quantity
-from webhook.wire.objects import NOTHING, Affinity, Node, Pod, PodTerm, Resources
+from webhook.wire.objects import NOTHING, Affinity, Node, NodeSpec, Pod, PodTerm, Resources
 from webhook.wire.requests import Container
 
 _HOSTNAME = "kubernetes.io/hostname"
@@ -89,11 +100,13 @@ def read_allocatable(node: Node) -> dict[str, int]:
 
 
 def read_taints(node: Node) -> tuple[Taint, ...]:
-    """A node's taints that keep pods off. A cordon comes last."""
-    if node.spec is None:
-        return ()
-    taints = [each for each in node.spec.taints or () if each.effect != "PreferNoSchedule" and each != CORDON]
-    return (*taints, CORDON) if node.spec.unschedulable else tuple(taints)
+    """A node's taints that keep pods off, and that which its Ready condition brings. A cordon comes last."""
+    spec, conditions = node.spec or NodeSpec(), (node.status and node.status.conditions) or ()
+    taints = [each for each in spec.taints or () if each.effect != "PreferNoSchedule" and each != CORDON]
+    ready = next((each.status for each in conditions if each.type == "Ready"), "True")
+    if ready != "True" and (taint := NOT_READY if ready == "False" else UNREACHABLE) not in taints:
+        taints.append(taint)
+    return (*taints, CORDON) if spec.unschedulable else tuple(taints)
 
 
 def has_soft_preferences(pod: Pod) -> bool:

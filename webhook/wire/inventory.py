@@ -7,17 +7,21 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from webhook.model.catalogue import DEFAULT_MAX_PER_NODE, Catalogue, Chip
 from webhook.model.device import Device
 from webhook.model.errors import InputError
+from webhook.model.host import NOT_READY, ONE, UNREACHABLE
 from webhook.model.node import Inventory, NodeInfo
 from webhook.model.policy import SOFT_NODE
 from webhook.model.text import quoted
-from webhook.wire.hosts import read_allocatable, read_taints
+from webhook.wire import keys
+from webhook.wire.hosts import read_allocatable, read_taints, thousandths
 from webhook.wire.keys import WHOLE_MODULES
 from webhook.wire.limits import decode_json
 from webhook.wire.objects import NOTHING, Node
+from webhook.wire.preferences import comma_list
 
 _Natural = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 _MOST_DEVICES = 512
@@ -47,33 +51,51 @@ def read_node(node: Node, catalogue: Catalogue, known: NodeInfo | None = None) -
     annotations = node.annotations
     soft = annotations[SOFT_NODE] == "true" if SOFT_NODE in annotations else catalogue.soft_by_default
     allocatable = (node.status and node.status.allocatable) or NOTHING
-    inventories = {}
+    inventories, cordon = {}, annotations.get(keys.DEVICE_CORDON, "")
     for chip in catalogue.chips.values():
         text = annotations.get(chip.keys.inventory)
         if text is None:
             continue
         # A dead plugin leaves its annotation behind, but kubelet stops offering its devices.
-        offered = allocatable.get(chip.count_resource) not in ("0", 0)
-        source = hash((text, soft, offered))
+        slots = (
+            thousandths(allocatable[chip.count_resource]) // ONE
+            if chip.count_resource in allocatable
+            else None
+        )
+        source = hash((text, soft, str(slots), cordon))
         earlier = known.inventories.get(chip.name) if known else None
         if earlier and earlier.source == source:
             inventories[chip.name] = earlier
             continue
         try:
-            devices, fault = read_devices(text, chip, soft, offered), None
+            devices, fault = _cordoned(read_devices(text, chip, soft, slots != 0), cordon), None
         except InputError as error:
             devices, fault = (), f"{chip.keys.inventory}: {error}"
         build = hash((chip.name, fault, *map(_BUILD, devices)))
-        inventories[chip.name] = Inventory(chip, devices, fault, source, build)
+        is_short = slots is not None and slots < sum(device.slots for device in devices if device.healthy)
+        inventories[chip.name] = Inventory(chip, devices, fault, source, build, slots if is_short else None)
     labels = {sys.intern(key): sys.intern(value) for key, value in node.labels.items()}
+    taints = read_taints(node)
     return NodeInfo(
         sys.intern(node.name),
         inventories,
         labels,
         soft,
         SOFT_NODE in annotations,
-        read_taints(node),
+        taints,
         read_allocatable(node),
+        NOT_READY not in taints and UNREACHABLE not in taints,
+        labels.get(keys.SPARE) == "true",
+    )
+
+
+def _cordoned(devices: tuple[Device, ...], cordon: str) -> tuple[Device, ...]:
+    """Marks the devices that the annotation lists, and the other dies of their modules."""
+    ids = set(comma_list(cordon))
+    modules = {device.module for device in devices if device.id in ids} - {None}
+    return tuple(
+        replace(each, cordoned=True, usable=False) if each.id in ids or each.module in modules else each
+        for each in devices
     )
 
 
@@ -115,6 +137,7 @@ def _device(entry: _Entry, offered: bool) -> Device:
         cores=entry.devcore,
         advertised_cores=entry.devcore,
         healthy=entry.health and offered,
+        usable=entry.health and offered,
         failed=not entry.health,
         numa=entry.numa,
     )

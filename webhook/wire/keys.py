@@ -42,6 +42,9 @@ GANG, GANG_SIZE, RANK = "npugate.io/gang", "npugate.io/gang-size", "npugate.io/r
 WORKLOAD, WORKLOAD_GANG = "npugate.io/workload", "npugate.io/workload-gang"
 PLANNED_AT = "npugate.io/planned-at"  # A label, on the members of gangs that npugate binds.
 WHOLE_MODULES = "npugate.io/whole-modules"  # A node's label: its operator vouches for its pairs.
+SPARE = "npugate.io/spare"  # A node's label.
+DEVICE_CORDON = "hami.io/device-cordon"  # On a node: device ids, with commas.
+CORDON_REASONS = "npugate.io/cordon-reasons"  # Beside it, as JSON by id.
 ATTEMPT = "npugate.io/attempt"
 BINDING_PREFIX = "bind-"  # Starts an attempt that a Binding may follow.
 

@@ -278,8 +278,14 @@ class NodeSpec(Fields):
     taints: list[Taint] | None = None
 
 
+class NodeCondition(Fields):
+    type: str | None = None
+    status: str | None = None
+
+
 class NodeStatus(Fields):
     allocatable: dict[str, Any] | None = None
+    conditions: list[NodeCondition] | None = None
 
 
 class Node(Object):

@@ -54,6 +54,10 @@ scheduler:
   gangTimeout: 2m
   # Evicts a gang that is still partial after that, and grants the right to evict.
   evictPartialGangs: false
+  # Evicts a pod whose device has failed, once its replacement has room, and grants the right to evict.
+  replaceFailed: false
+  # A device that fails this often within a day is cordoned; 0 cordons none.
+  cordonAfter: 3
   # How nodes and devices are chosen: least-waste, binpack or spread.
   nodePolicy: least-waste
   devicePolicy: least-waste

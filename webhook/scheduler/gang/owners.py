@@ -64,10 +64,8 @@ class Owners:
             gang, self._informers.now(), earlier.template if earlier else None
         )
         for uid, name in gang.jobs.items():
-            body = await _get(
-                self._informers.api, resource_path("jobs", gang.namespace, name, "apis/batch/v1")
-            )
-            if body and (job := decode(body, _JOBS)).uid == uid:
+            job = await read_job(self._informers.api, gang.namespace, name)
+            if job and job.uid == uid:
                 self._cache.gangs.observe_job(gang.key, uid, job.done)
                 reading.jobs.append(job)
         if owner := _ordered_owner(gang):
@@ -133,6 +131,11 @@ async def read_owner(api: Api, namespace: str, owner: OwnerRef) -> dict[str, Any
     resource = adapter_of(owner.kind).resource
     body = resource and await _get(api, resource_path(resource[1], namespace, owner.name, resource[0]))
     return decode(body, _OBJECTS) if body else None
+
+
+async def read_job(api: Api, namespace: str, name: str) -> Job | None:
+    body = await _get(api, resource_path("jobs", namespace, name, "apis/batch/v1"))
+    return decode(body, _JOBS) if body else None
 
 
 async def _get(api: Api, path: str) -> bytes | None:

@@ -53,7 +53,23 @@ class Recovery:
         self._reservations, self._gangs, self._owners = reservations, gangs, owners
         self._leader, self._events = leader, events
         self._partial: dict[str, _Partial] = {}
+        self._has_filtered = False
         self.tally: Counter[str] = Counter()
+
+    def before_first_filter(self) -> None:
+        """Reserves for members that were lost while no scheduler ran, before older pods take their room."""
+        cache, is_first, self._has_filtered = self._cache, not self._has_filtered, True
+        for gang in cache.gangs.all() if is_first else ():
+            is_planned = cache.missing.of(gang.key) or any(
+                pod.uid in cache.reservations.active for pod in gang.waiting
+            )
+            if gang.waiting and gang.partial_since() is not None and not is_planned:
+                with isolated("reserving for a partial gang", gang.label):
+                    group = group_for(gang, None, cache, cache.nodes_for)
+                    if isinstance(group, Group):
+                        candidates = place_group(self._informers.simulation().as_seen_by(group), group)
+                        until = self._informers.now() + cache.settings.gang_timeout
+                        self._reservations.for_waiting_members(gang.key, candidates, until)
 
     async def review(self) -> None:
         earlier, self._partial = self._partial, {}

@@ -133,6 +133,7 @@ readinessProbe:
 --scheduler-name={{ include "npugate.schedulerName" . }}
 --node-scheduler-policy={{ .Values.scheduler.nodePolicy }}
 --gpu-scheduler-policy={{ .Values.scheduler.devicePolicy }}
+--cordon-after={{ int .Values.scheduler.cordonAfter }}
 {{- if .Values.scheduler.enabled }}
 --reserve-after={{ .Values.scheduler.reserveAfter }}
 --reserve-for={{ .Values.scheduler.reserveFor }}
@@ -148,6 +149,12 @@ readinessProbe:
 {{- fail "scheduler.preemption needs scheduler.enabled: with admission only, the other scheduler decides" }}
 {{- end }}
 --preemption
+{{- end }}
+{{- if .Values.scheduler.replaceFailed }}
+{{- if not .Values.scheduler.enabled }}
+{{- fail "scheduler.replaceFailed needs scheduler.enabled: only npugate's own scheduler can tell that a replacement has room" }}
+{{- end }}
+--replace-failed
 {{- end }}
 {{- if .Values.kueue.enabled }}
 {{- if not .Values.scheduler.enabled }}

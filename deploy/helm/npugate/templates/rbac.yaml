@@ -113,7 +113,7 @@ rules:
   - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
   - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get]}
   {{- end }}
-  {{- if or .Values.scheduler.preemption .Values.scheduler.evictPartialGangs }}
+  {{- if or .Values.scheduler.preemption .Values.scheduler.evictPartialGangs .Values.scheduler.replaceFailed }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- end }}
