@@ -90,7 +90,9 @@ def pods_of(site, count):
 
 def pod_named(site, name):
     path = f"{site.pods_path}/{name}"
-    return wait_for(lambda: site.api.answers(path) and site.api.get(path), f"{name} to be made")
+    return wait_for(
+        lambda: (found := site.api.request("GET", path)).ok and found.json(), f"{name} to be made"
+    )
 
 
 def said(site, reason):

@@ -222,7 +222,8 @@ def test_the_reports_speak_for_its_pods(capsys, control_plane, site, other):
     assert "must wait" in out
     assert "volcano chooses its node, and npugate its devices there" in out
     assert "evict" not in out
-    assert json.loads(run(capsys, "audit", "-o", "json", *cluster)[1])["items"] == []
+    findings = json.loads(run(capsys, "audit", "-o", "json", *cluster)[1])["items"]
+    assert [each["check"] for each in findings] == ["no-scheduler"]  # This file starts no kube-scheduler.
 
 
 def test_other_bindings_never_reach_npugate(site, other, release):

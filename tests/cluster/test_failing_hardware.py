@@ -7,13 +7,25 @@ import subprocess
 
 import pytest
 
-from tests.cluster.gangs import audit, bound, end, nodes, npugate, pods_of, protect, said
+from tests.cluster.gangs import (
+    audit,
+    bound,
+    counted_quota,
+    end,
+    nodes,
+    npugate,
+    pod_named,
+    pods_of,
+    protect,
+    said,
+)
 from tests.offline import C910
 from tests.sandbox import manifests, wait_for
 from tests.sandbox.kubelet import STAY
 from tests.sandbox.plugins import report_health, report_ready
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import NPUGATE, ROOT
+from tests.sandbox.site import grants, indexes
 from tests.sandbox.workloads import job, nodes_of, running, runs, workload
 
 VALUES = {"scheduler": {"replaceFailed": True, "cordonAfter": 2}}
@@ -32,8 +44,8 @@ def spare(site, super_pod):
     return site.node(C910, 16, labels=SPARE | {manifests.SUPER_POD: super_pod})
 
 
-def fail(site, node, *indexes):
-    report_health(site.api, node, C910, [f"{node}-{index}" for index in indexes], restarted=True)
+def fail(site, node, *dies):
+    report_health(site.api, node, C910, [f"{node}-{index}" for index in dies], restarted=True)
 
 
 def told(site, node, reason):
@@ -109,12 +121,67 @@ def test_nothing_is_evicted_in_vain(site, extender):
     assert bound(site) == before
 
 
+def test_one_free_node_is_promised_to_only_one_lone_pod(site, extender):
+    nodes(site, extender, None, None, None)
+    spec = {"replicas": 2, "podManagementPolicy": "Parallel"}
+    site.api.create(workload(site, "StatefulSet", spec, **{STAY: "Terminating"}))
+    for node in nodes_of(runs(site, "w", 2)):
+        fail(site, node, 0)
+    assert "no room" in wait_for(lambda: said(site, "NotReplaced"), "the second pod's turn")[0]
+    assert len(said(site, "Replaced")) == 1
+
+
+@pytest.mark.parametrize("obstacle", ["w-0 is not ready", "past its quota", "no room"])
+def test_a_pod_stays_if_its_replacement_would_not_come_or_would_lose_its_room(site, extender, obstacle):
+    [node] = nodes(site, extender, None)
+    site.api.create(workload(site, "StatefulSet", {"replicas": 2}, {C910: 6}))
+    first, second = runs(site, "w", 2)
+    if obstacle == "no room":
+        site.unschedulable(site.pod({C910: 6}), "")
+    elif obstacle == "past its quota":
+        counted_quota(site, {"pods": "1"})
+    else:
+        unready = {"conditions": [{"type": "Ready", "status": "False"}]}
+        site.api.patch(f"{site.api.path(first)}/status", {"status": unready})
+    fail(site, node, indexes(grants(second, C910)[0])[0])
+    assert obstacle in site.event(second, "NotReplaced")["message"]
+    assert bound(site) == {"w-0", "w-1"}
+
+
+def test_a_rollout_to_larger_pods_takes_no_spare(site, extender):
+    spare(site, "1")
+    nodes(site, extender, 1)
+    spec, of_two = {"replicas": 2, "podManagementPolicy": "Parallel"}, {"npugate.io/gang-size": "2"}
+    site.api.apply(workload(site, "StatefulSet", spec, {C910: 8}, **of_two))
+    old = runs(site, "w", 2)[1]
+    site.api.apply(workload(site, "StatefulSet", spec, {C910: 10}, **of_two))
+    wait_for(lambda: pod_named(site, "w-1")["metadata"]["uid"] != old["metadata"]["uid"], "the new pod")
+    site.unschedulable(pod_named(site, "w-1"), "GangWaiting")
+
+
+def test_explain_tells_of_replicas_that_were_not_made_and_of_a_job_that_failed(control_plane, site, extender):
+    nodes(site, extender, 1)
+    counted_quota(site, {"pods": "1"})
+    for made, condition in (
+        (workload(site, "Deployment", {"replicas": 3}, MODULE), "ReplicaFailure"),
+        (workload(site, "Job", {"activeDeadlineSeconds": 0}, MODULE, "batch/v1"), "Failed"),
+    ):
+        stored = site.api.create(made)
+        wait_for(lambda: f"'{condition}'" in str(site.api.refresh(stored)["status"]), condition)  # noqa: B023
+    runs(site, "w", 1)
+    [deployment], [failed] = (
+        npugate(control_plane, site, "explain", name)["items"] for name in ("deploy/w", "job/w")
+    )
+    assert re.match("It has made only 1 of its 3 replicas: .*exceeded quota", deployment["notes"][0])
+    assert (failed["outlook"], failed["summary"][:7]) == ("finished", "Failed:")
+
+
 def test_a_device_that_keeps_failing_stays_out_until_it_is_uncordoned(control_plane, site, extender):
     node = site.node(C910, 2)
     extender.wait_for_node(node, C910)
     for times in 1, 2:
-        for indexes, reason in ([1], "DeviceFailed"), ([], "DeviceRecovered"):
-            fail(site, node, *indexes)
+        for dies, reason in ([1], "DeviceFailed"), ([], "DeviceRecovered"):
+            fail(site, node, *dies)
             wait_for(lambda: len(told(site, node, reason)) == times, reason)  # noqa: B023
     assert "it failed 2 times within a day" in told(site, node, "DeviceCordoned")[0]
     pod = site.pod(MODULE)
@@ -218,7 +285,11 @@ def test_explain_takes_any_workload(control_plane, site, extender):
         ["fits now"],
     ]
     assert answers["job/train"][0]["summary"].endswith("a gang of 1 would start now")
-    for name, fault in ("job/absent", "there is no Job"), ("jbo/train", "has no kind"):
+    for name, fault in (
+        ("job/absent", "there is no Job"),
+        ("jbo/train", "has no kind"),
+        ("job/", "not a name"),
+    ):
         assert fault in command(control_plane.kubeconfig, "explain", name, "-n", site.name).stderr
 
 

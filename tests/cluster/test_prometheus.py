@@ -117,7 +117,7 @@ def test_every_alert_runs_and_only_the_true_ones_are_raised(prometheus):
 
 
 def test_every_metric_in_an_alert_exists(prometheus, busy_site):
-    busy_site.set_lock(busy_site.node(B3, 1), "held")
+    busy_site.set_lock(busy_site.node(B3, 1, labels={"npugate.io/spare": "true"}), "held")
     for name in {name for alert in ALERTS for name in re.findall(r"\b(?:npugate|hami)_\w+", alert["expr"])}:
         wait_for(lambda name=name: query(prometheus, f"last_over_time({name}[5m])"), name)
 

@@ -13,7 +13,9 @@ from tests.sandbox.site import OPT_OUT
 
 def findings(capsys, plane):
     _, out, _ = run(capsys, "audit", "-o", "json", "--kubeconfig", plane.kubeconfig)
-    return [(each["check"], each["pod"], each["message"]) for each in json.loads(out)["items"]]
+    *others, last = [(each["check"], each["pod"], each["message"]) for each in json.loads(out)["items"]]
+    assert last[0] == "no-scheduler"  # This file starts no kube-scheduler.
+    return others
 
 
 def has(process, series):

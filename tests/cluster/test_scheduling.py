@@ -9,6 +9,7 @@ import yaml
 from tests.sandbox import wait_for
 from tests.sandbox.kubelet import STAY
 from tests.sandbox.manifests import AMD, inventory_key, node
+from tests.sandbox.plugins import report_health
 from tests.sandbox.release import ROOT
 from tests.sandbox.site import SITE_LABEL, grants, indexes
 
@@ -156,8 +157,7 @@ def test_a_waiting_pod_binds_once_a_device_recovers(site, proxy):
     waiting = site.pod({"Ascend910C": 2})
     site.unschedulable(waiting, "1/2 CardNotHealth")
     proxy.lag = 2
-    key = inventory_key("Ascend910C")
-    site.annotate_node(name, {key: node(name, "Ascend910C", 2)["metadata"]["annotations"][key]})
+    report_health(site.api, name, "Ascend910C", [], restarted=True)
     site.served(waiting)
 
 

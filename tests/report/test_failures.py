@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 import pytest
 
 from tests.offline import B3, C910, SOFT, Cluster, in_gang, in_super_pod, run, sliced
@@ -9,6 +10,7 @@ from tests.sandbox.manifests import AMD, SUPER_POD, node, resource
 from webhook.filter.simulation import command_simulation
 from webhook.report.metrics import node_series
 from webhook.report.totals import waiting_for_room
+from webhook.wire.jobs import Job
 
 CORDON, SPARE, GPU = "hami.io/device-cordon", {"npugate.io/spare": "true"}, {"amd.com/gpu": 1}
 
@@ -253,3 +255,25 @@ def test_a_drains_summary_says_that_a_gang_would_break(npugate):
     for rank in range(2):
         cluster.place(in_gang("train", 2, rank, 16))
     assert "It would break 1 gang" in npugate(cluster, "plan", "drain", "a", "-o", "json")["summary"]
+
+
+IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+
+
+def on_exit(action, operator, *codes):
+    return {"action": action, "onExitCodes": {"operator": operator, "values": codes}}
+
+
+@pytest.mark.parametrize(
+    ("rules", "status", "left"),
+    [
+        ([], {"failed": 1, "terminating": 2}, 3),
+        ([on_exit("FailJob", "NotIn", 0), IGNORE], {}, 0),
+        ([IGNORE, on_exit("FailJob", "NotIn", 0)], {}, None),
+        ([on_exit("FailJob", "In", 42), IGNORE], {}, None),
+        ([on_exit("Ignore", "In", 143)], {}, 6),
+    ],
+)
+def test_the_evictions_that_a_job_survives(rules, status, left):
+    job = msgspec.convert({"spec": {"podFailurePolicy": {"rules": rules}}, "status": status}, Job)
+    assert job.evictions_left() == left

@@ -3,7 +3,7 @@
 import argparse
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -26,6 +26,9 @@ from webhook.report.plan import plan_room
 from webhook.state.snapshot import Snapshot
 from webhook.wire.objects import Pod
 
+if TYPE_CHECKING:
+    from webhook.kube.own_namespace import Stored
+
 _MOST_KINDS = 4
 _STEPS_FOR_A_HINT = 4000
 
@@ -46,6 +49,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def pod_name(text: str) -> str:
+    if text.startswith("/") or text.endswith("/") or text.count("/") > 1:
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a name; write one like train-0 or job/train")
     return text.removeprefix("pod/").removeprefix("pods/")
 
 
@@ -106,8 +111,13 @@ def _explain_workload(
 ) -> list[Explanation]:
     """Explains its pods as a whole, and then one that waits of each gang and each size."""
     cache, label = simulation.cache, f"{namespace}/{arguments.pod}"
-    manifest, pods = _find_workload(arguments, snapshot, namespace)
-    if manifest and not pods:
+    from webhook.kube.own_namespace import as_new
+
+    stored = _find_workload(arguments, snapshot, namespace)
+    manifest, pods = as_new(stored.manifest), stored.pods
+    if (pods or stored.ending) and all(pod.finished for pod in pods):
+        return [Explanation(label, "finished", stored.ending or "its pods have ended, and hold nothing")]
+    if not pods:
         verdict = review_manifest(manifest, namespace, cache.settings)
         _name_pods(verdict, manifest["metadata"]["name"], namespace, snapshot)
         found = _explain_new(label, verdict, snapshot, simulation)
@@ -116,10 +126,8 @@ def _explain_workload(
         return found or [Explanation(label, "no device", "it asks for no device in the catalogue")]
     bound = [cache.bound[pod.uid] for pod in pods if pod.uid in cache.bound]
     waiting = [(pod, cache.waiting[pod.uid]) for pod in pods if pod.uid in cache.waiting]
-    notes = [note for pod in bound for note in troubles(cache, pod.uid)]
+    notes = stored.lack + [note for pod in bound for note in troubles(cache, pod.uid)]
     if not (bound or waiting):
-        if all(pod.finished for pod in pods):
-            return [Explanation(label, "finished", "its pods have ended, and hold nothing")]
         return [Explanation(label, "no device", "it asks for no device in the catalogue")]
     if not waiting:
         nodes = listed(sorted({pod.node for pod in bound}))
@@ -136,16 +144,13 @@ def _explain_workload(
     return found
 
 
-def _find_workload(
-    arguments: argparse.Namespace, snapshot: Snapshot, namespace: str
-) -> tuple[dict[str, Any] | None, list[Pod]]:
-    """The workload as it would be created again, and its pods. A snapshot has only the pods."""
+def _find_workload(arguments: argparse.Namespace, snapshot: Snapshot, namespace: str) -> "Stored":
+    """The workload and its pods. A snapshot has only the pods."""
+    from webhook.kube.own_namespace import Stored, read_stored
+
     kind, _, name = arguments.pod.partition("/")
     if not arguments.snapshot:
-        from webhook.kube.own_namespace import as_new, read_stored
-
-        stored = ask_cluster(arguments, partial(read_stored, namespace=namespace, kind=kind, name=name))
-        return as_new(stored.manifest), stored.pods
+        return ask_cluster(arguments, partial(read_stored, namespace=namespace, kind=kind, name=name))
     pods = [
         pod
         for pod in snapshot.pods
@@ -158,7 +163,7 @@ def _find_workload(
             f"no pod in namespace {namespace} has the controller {quoted(arguments.pod)}; "
             "a snapshot knows only a pod's own, such as its Job or ReplicaSet"
         )
-    return None, pods
+    return Stored({}, pods)
 
 
 def find_pods(snapshot: Snapshot, name: str, namespace: str | None) -> list[Pod]:

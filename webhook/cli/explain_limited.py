@@ -47,13 +47,13 @@ async def _if_created(api: Api, namespace: str, name: str, manifest: dict[str, A
 async def _as_it_stands(api: Api, namespace: str, name: str, stored: Stored) -> Explanation:
     live = [pod for pod in stored.pods if not pod.finished]
     waiting, label = [pod for pod in live if not pod.spec.node_name], f"{namespace}/{name}"
-    if stored.pods and not live:
-        return Explanation(label, "finished", "its pods have ended, and hold nothing")
+    if not live and (stored.pods or stored.ending):
+        return Explanation(label, "finished", stored.ending or "its pods have ended, and hold nothing")
     if live and not waiting:
         nodes = ", ".join(sorted({pod.spec.node_name or "" for pod in live}))
         unwell = [(pod, await last_warning(api, namespace, pod.uid, "DeviceFailed")) for pod in live]
         notes = [f"{pod.name}: {warning}." for pod, warning in unwell if warning]
-        return Explanation(label, "bound", f"it is on {nodes}", notes=notes)
+        return Explanation(label, "bound", f"it is on {nodes}", notes=stored.lack + notes)
     new = await _if_created(api, namespace, name, stored.manifest)
     if not waiting:
         said = await last_warning(api, namespace, stored.manifest["metadata"]["uid"])
@@ -68,6 +68,6 @@ async def _as_it_stands(api: Api, namespace: str, name: str, stored: Stored) -> 
         f"the gate {gates} holds it" if gates else said or "no scheduler has said why, so none may be running"
     )
     count = f"{len(waiting)} of {counted(len(live), 'pod')} {'waits' if len(waiting) == 1 else 'wait'}; "
-    notes = [f"A new one like it: {new.outlook}: {new.summary}", *new.notes]
+    notes = [f"If it were created anew: {new.outlook}: {new.summary}", *new.notes]
     outlook = "never fits" if new.outlook == "never fits" else "must wait"
     return Explanation(label, outlook, count * (len(live) > 1) + why, notes=notes)

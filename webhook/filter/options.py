@@ -26,7 +26,7 @@ class Options:
         self.member = member
         self.pod = pending = member.pod
         self.nodes = member.offered if nodes is None else nodes
-        self._spares = spares = simulation.cache.spares if pending.demand.chips else set()
+        self._spares = spares = simulation.cache.spares
         self._barred = spares - {member.preferred} if spares and not member.may_take_spare else set()
         if self._barred:
             self.nodes = self.nodes - self._barred

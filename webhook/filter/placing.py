@@ -11,6 +11,7 @@ from webhook.filter.quota import exceeds_share
 from webhook.filter.simulation import Simulation
 from webhook.filter.super_pods import Domain, SuperPods
 from webhook.model.allocation import Allocation
+from webhook.model.demand import PendingPod
 from webhook.model.group import Group, Member
 from webhook.state.cache import ClusterCache
 
@@ -55,11 +56,25 @@ def _replaces_lost(cache: ClusterCache, group: Group) -> bool:
     if not group.completes:
         return any(each.node not in cache.nodes or not cache.nodes[each.node].serves(each) for each in lost)
     gang, first = cache.gangs.get(group.gang), group.members[0].pod
+    if gang and any(_is_outgrown(pod, first) for pod in gang.bound):
+        return False
     if lost or not (gang and first.gang and first.gang.ordered_owner):
         return True
     # Such a gang starts one member after another, so only a gap in its ranks shows a loss.
     order = first.gang.order(first.name)
     return any(pod.gang and pod.gang.order(pod.name) >= order for pod in gang.bound)
+
+
+def _is_outgrown(old: Allocation, new: PendingPod) -> bool:
+    """Whether a StatefulSet's new pod asks for more than its old one, which makes it part of a rollout."""
+    if not (old.gang and new.gang and old.gang.controller == new.gang.controller):
+        return False
+    asked = sum(ask.count for wanted in new.demand.chips for ask in wanted.asks if ask.kind == "app")
+    has = dict(old.requests)
+    return old.owner.startswith("StatefulSet/") and (
+        asked > sum(share.kind == "app" for share in old.shares)
+        or any(amount > has.get(name, 0) for name, amount in new.host.requests if name in ("cpu", "memory"))
+    )
 
 
 def _place(simulation: Simulation, group: Group, maker: RoomMaker | None) -> list[Candidate]:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from webhook.admission.workloads import Field
 from webhook.kube.api import Api, ApiError, DryRun, resource_path
 from webhook.kube.discovery import Discovery
 from webhook.kube.watch import decode, pages
@@ -26,6 +27,29 @@ class Stored(Struct):
 
     manifest: dict[str, Any]
     pods: list[Pod]
+
+    @property
+    def ending(self) -> str | None:
+        """How a job has ended, if it has."""
+        said = self._conditions("Complete", "Completed", "Succeeded", "Failed")
+        return "; ".join(said) or None
+
+    @property
+    def lack(self) -> list[str]:
+        """A sentence, if it has fewer pods than replicas, with the reason if its status gives one."""
+        wanted, made = (
+            Field(self.manifest)["spec"]["replicas"].count(0),
+            sum(not pod.finished for pod in self.pods),
+        )
+        why = "; ".join(self._conditions("ReplicaFailure")) or "see its events"
+        return [f"It has made only {made} of its {wanted} replicas: {why}."] * (0 < made < wanted)
+
+    def _conditions(self, *types: str) -> list[str]:
+        return [
+            f"{each['type'].text}: {each['message'].text or each['reason'].text}".removesuffix(": ")
+            for each in Field(self.manifest)["status"]["conditions"].objects()
+            if each["type"].text in types and each["status"].text == "True"
+        ]
 
 
 class _Event(Object):

@@ -24,6 +24,19 @@ NO_RETRY = "its Job has too few retries left, and would fail"
 OF_DAEMON_SET = "it is a DaemonSet's"
 
 
+def why_no_new_pod(pod: Allocation, stored: Pod, cache: ClusterCache) -> str | None:
+    """Why no pod would be made elsewhere in place of this one."""
+    kind = pod.owner.partition("/")[0]
+    if kind in ("", "Node"):
+        return NO_CONTROLLER
+    if kind == "DaemonSet":
+        return OF_DAEMON_SET
+    for quota in cache.quotas.on_creation(pod.namespace):
+        if quota.used > quota.hard and quota.charge(read_usage(stored), pod.scopes):
+            return f"its namespace is past its quota on {quota.key}, so nothing could replace it"
+    return None
+
+
 class Movers:
     def __init__(self, snapshot: Snapshot, cache: ClusterCache) -> None:
         self._cache, self._has_jobs = cache, snapshot.has_jobs
@@ -80,15 +93,8 @@ class Movers:
         return [*self._budgets.get(uid, ()), *self._retries.get(uid, ())]
 
     def why_not_replaced(self, pod: Allocation) -> str | None:
-        kind = pod.owner.partition("/")[0]
-        if kind in ("", "Node"):
-            return NO_CONTROLLER
-        if kind == "DaemonSet":
-            return OF_DAEMON_SET
-        usage = read_usage(self._pods[pod.uid])
-        for quota in self._cache.quotas.on_creation(pod.namespace):
-            if quota.used > quota.hard and quota.charge(usage, pod.scopes):
-                return f"its namespace is past its quota on {quota.key}, so nothing could replace it"
+        if why := why_no_new_pod(pod, self._pods[pod.uid], self._cache):
+            return why
         with suppress(InputError):
             requests = device_requests(containers_of(self._pods[pod.uid]), self._cache.settings.catalogue)
             if pod.gang or any(request.count for request in requests):

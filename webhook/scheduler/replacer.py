@@ -5,6 +5,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from webhook.admission.workloads import Field
 from webhook.filter.members import whole_gang
 from webhook.filter.placing import place_group
 from webhook.kube.api import ApiError
@@ -15,15 +16,17 @@ from webhook.kube.pods import get_pod
 from webhook.model.allocation import Allocation
 from webhook.model.demand import PendingPod
 from webhook.model.group import alone
+from webhook.model.membership import OwnerRef
 from webhook.model.node import failed_under
 from webhook.model.text import whole_number
-from webhook.planning.movable import NO_CONTROLLER, NO_RETRY, OF_DAEMON_SET, PROTECTED
+from webhook.planning.movable import NO_RETRY, PROTECTED, why_no_new_pod
 from webhook.scheduler.eviction import evict, refused
-from webhook.scheduler.gang.owners import read_job
+from webhook.scheduler.gang.owners import read_job, read_owner
 from webhook.scheduler.health import fail_together
 from webhook.scheduler.leader import Leader
 from webhook.scheduler.records import Records
 from webhook.scheduler.reservations import Reservations
+from webhook.wire.allocation import read_ready_at
 from webhook.wire.demands import read_pending_pod
 from webhook.wire.jobs import INDEX_FAILURES
 from webhook.wire.objects import Pod
@@ -32,7 +35,6 @@ _SETTLE_SECONDS = 5  # For the failures that come with one to be seen.
 _SECONDS_AN_EVICTION = 10
 _RETRY_SECONDS = 10
 _MOST_FAILED_SHARE = 0.2  # Of a chip's devices in the cluster.
-_KINDS_NOT_REPLACED = {"": NO_CONTROLLER, "Node": NO_CONTROLLER, "DaemonSet": OF_DAEMON_SET}
 _NO_ROOM = "its replacement would have no room"
 
 log = logging.getLogger(__name__)
@@ -52,6 +54,9 @@ class Replacer:
         self._leader, self._events = leader, events
         self._due: dict[str, float] = {}  # When to look at each pod that has a failed device, by UID.
         self._told: dict[str, str] = {}
+        self._promised: dict[
+            str, Allocation
+        ] = {}  # The room of lone pods that were evicted and have not ended.
         self._next_at = 0.0
         self.evicted = 0
 
@@ -63,6 +68,7 @@ class Replacer:
         pods = [pod for node in sorted(cache.failing) for pod in self._failed_on(node)]
         self._due = {pod.uid: self._due.get(pod.uid, now + _SETTLE_SECONDS) for pod in pods}
         self._told = {uid: why for uid, why in self._told.items() if uid in self._due}
+        self._promised = {uid: room for uid, room in self._promised.items() if uid in cache.bound}
         for pod in sorted(pods, key=lambda each: -each.priority):
             if self._due[pod.uid] > now:
                 continue
@@ -87,6 +93,8 @@ class Replacer:
         new = read_pending_pod(stored, self._cache.settings) if stored and stored.uid == pod.uid else None
         if stored is None or new is None:
             return ""
+        if why := why_no_new_pod(pod, stored, self._cache) or await self._why_held_back(stored):
+            return why
         if doubts := self._cache.unjudged(new):
             return f"its replacement might not start; not judged: {', '.join(doubts)}"
         if self._room_for(pod, new) is None:
@@ -117,14 +125,13 @@ class Replacer:
             self._reservations.for_replacement(pod, None, 0)
             return PROTECTED if result.protected else ""
         self.evicted += 1
+        self._promised |= {} if pod.gang else {pod.uid: replace(rooms[0], uid=f"after {pod.uid}")}
         log.info("evicted for its failed device", extra={"pod": pod.label, "room": rooms[0].node})
         message = f"evicted, since its device has failed and its replacement has room on {rooms[0].node}"
         self._events.record(pod, "Replaced", message, warning=True)
         return None
 
     def _why_left_alone(self, pod: Allocation) -> str | None:
-        if why := _KINDS_NOT_REPLACED.get(pod.owner.partition("/")[0]):
-            return why
         if pod.workload:
             return "it is Kueue's to stop"
         if not self._cache.nodes[pod.node].is_ready:
@@ -142,11 +149,31 @@ class Replacer:
     def _room_for(self, pod: Allocation, new: PendingPod) -> Allocation | None:
         cache, simulation = self._cache, self._informers.simulation()
         simulation.remove(pod)
+        for room in self._promised.values():
+            simulation.place(room)
+        # Pods that already wait get what the eviction frees, unless a gang's reservation outranks them.
+        ahead = [each for each in cache.waiting.values() if each.priority >= pod.priority + bool(pod.gang)]
+        for each in sorted(ahead, key=lambda each: (-each.priority, each.created)):
+            if each.demand.chips and not each.host.is_gated and pod.node in cache.nodes_for(each):
+                place_group(simulation, alone(each, {pod.node}))
         group = alone(new, cache.nodes_for(new))
         if gang := pod.gang and cache.gangs.get(pod.gang.key):
             rest = replace(gang, bound=[each for each in gang.bound if each.uid != pod.uid])
             group = whole_gang(rest, [new], cache)
         return next((each.allocation for each in place_group(simulation, group)), None)
+
+    async def _why_held_back(self, pod: Pod) -> str | None:
+        """Says so if an OrderedReady StatefulSet would not make the pod again, for an earlier one."""
+        api, owner, (prefix, _, ordinal) = self._informers.api, pod.controller, pod.name.rpartition("-")
+        if not (owner and owner.kind == "StatefulSet"):
+            return None
+        spec = Field(await read_owner(api, pod.namespace, OwnerRef(("apps", "StatefulSet"), prefix)))["spec"]
+        is_ordered = spec["podManagementPolicy"].text == "OrderedReady"
+        for number in range(spec["ordinals"]["start"].count(0), is_ordered * (whole_number(ordinal) or 0)):
+            earlier = await get_pod(api, pod.namespace, f"{prefix}-{number}")
+            if not (earlier and read_ready_at(earlier) and not earlier.meta.deletion_timestamp):
+                return f"its StatefulSet makes no new pod while {prefix}-{number} is not ready"
+        return None
 
     async def _would_fail_its_job(self, pod: Pod) -> bool:
         owner, failures = pod.controller, whole_number(pod.annotations.get(INDEX_FAILURES)) or 0

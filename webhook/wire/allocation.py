@@ -84,14 +84,14 @@ def allocation_from(pod: Pod, node: str, record: Mapping[str, str], settings: Se
         gang=gang,
         workload=read_workload_ref(pod),
         has_started=gang is not None and pod.has_started,
-        ready_at=_ready_at(pod) if gang and gang.ordered_owner else 0.0,
+        ready_at=read_ready_at(pod) if gang and gang.ordered_owner else 0.0,
         allocated_at=(chips and read_unix_time(record.get(keys.ASSIGNED_TIME))) or 0.0,
         foreign=sharing is None,
         bound_at=(gang and pod.spec.node_name and read_unix_time(pod.labels.get(keys.PLANNED_AT))) or 0.0,
     )
 
 
-def _ready_at(pod: Pod) -> float:
+def read_ready_at(pod: Pod) -> float:
     conditions = (pod.status and pod.status.conditions) or ()
     ready = next((each for each in conditions if (each.type, each.status) == ("Ready", "True")), None)
     return (read_time(ready.last_transition_time) or 1.0) if ready else 0.0

@@ -4,15 +4,30 @@ from webhook.model.text import whole_number
 from webhook.wire.objects import Fields, Object
 
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"  # An annotation of its pods.
+_KILLED = 137, 143  # The exit codes after SIGKILL and SIGTERM.
 
 
 class _PodCondition(Fields):
     type: str | None = None
 
 
+class _ExitCodes(Fields):
+    operator: str | None = None
+    values: list[int] | None = None
+
+
 class _FailureRule(Fields):
     action: str | None = None
     on_pod_conditions: list[_PodCondition] | None = None
+    on_exit_codes: _ExitCodes | None = None
+
+    @property
+    def decides_eviction(self) -> bool:
+        """Whether the rule matches an evicted pod. One on exit codes may, and never spares the Job."""
+        if codes := self.on_exit_codes:
+            may_match = any((code in (codes.values or ())) == (codes.operator == "In") for code in _KILLED)
+            return may_match and self.action != "Ignore"
+        return any(each.type == "DisruptionTarget" for each in self.on_pod_conditions or ())
 
 
 class _FailurePolicy(Fields):
@@ -28,6 +43,7 @@ class _Spec(Fields):
 class _Status(Fields):
     succeeded: int = 0
     failed: int = 0
+    terminating: int = 0
     failed_indexes: str | None = None
 
 
@@ -50,17 +66,12 @@ class Job(Object):
         """How many evictions the Job survives, or one index that has failed so often. None is any number."""
         spec = self.spec or _Spec()
         rules = (spec.pod_failure_policy and spec.pod_failure_policy.rules) or ()
-        actions = (
-            rule.action
-            for rule in rules
-            for each in rule.on_pod_conditions or ()
-            if each.type == "DisruptionTarget"
-        )
-        action = next(actions, "Count")
+        action = next((rule.action for rule in rules if rule.decides_eviction), "Count")
         if action != "Count":
             return None if action == "Ignore" else 0
         if index_failures is None:
-            return max(spec.backoff_limit - (self.status or _Status()).failed, 0)
+            status = self.status or _Status()
+            return max(spec.backoff_limit - status.failed - status.terminating, 0)
         return (
             None
             if spec.backoff_limit_per_index is None
