@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test conformance bench faults lint certs manifests
+.PHONY: demo test image conformance bench faults lint certs manifests
 
 demo: $(READY) ## Dry runs and scheduling on a real control plane; KEEP=1 leaves it up
 	$(BIN)/python -m tests.sandbox.demo $(if $(KEEP),--keep)
 
 test: $(READY) ## Every test; ARGS goes to pytest
 	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
+
+# A client with no engine behind it fails `info`.
+ENGINE ?= $(shell for each in docker podman buildah; do $$each info >/dev/null 2>&1 && echo $$each && break; done)
+
+image: ## The image, for this machine's architecture; IMAGE is its name, BASE another base image
+	$(or $(ENGINE),$(error No image builder works here; install Docker, Podman or buildah)) build --tag $(or $(IMAGE),localhost/npugate) $(if $(BASE),--build-arg BASE=$(BASE)) .
 
 conformance: $(READY) ## Against other projects' real programs, whose paths docs/conformance.md names
 	$(BIN)/python -m tests.conformance $(ARGS)

@@ -1,4 +1,4 @@
-"""Follows docs/migration.md: runs the commands of its steps in a shell, as a reader would."""
+"""Follows a page of the docs: runs the commands of its steps in a shell, as a reader would."""
 
 import os
 import re
@@ -12,9 +12,9 @@ from tests.sandbox.process import isolated_env
 from tests.sandbox.release import CHART, NAMESPACE, NPUGATE, ROOT
 
 
-def steps(heading):
+def steps(heading, page="migration"):
     """The commands of each numbered step under a heading."""
-    section = (ROOT / "docs/migration.md").read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    section = (ROOT / f"docs/{page}.md").read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     numbered = re.split(r"^\d+\. ", section, flags=re.M)[1:]
     return [textwrap.dedent("".join(re.findall(r"```sh\n(.*?) *```", step, re.S))) for step in numbered]
 

@@ -8,7 +8,15 @@ import pytest
 from tests.sandbox import operators
 from tests.sandbox.process import has_only_loopback
 
-VARIABLES = ("ASCEND_PLUGIN", "AMD_PLUGIN", "HAMI", "HAMI_CHART", "VOLCANO", *operators.VARIABLES)
+VARIABLES = (
+    "ASCEND_PLUGIN",
+    "ASCEND_SOURCE",
+    "AMD_PLUGIN",
+    "HAMI",
+    "HAMI_CHART",
+    "VOLCANO",
+    *operators.VARIABLES,
+)
 
 
 def peer(variable):

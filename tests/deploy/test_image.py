@@ -1,6 +1,7 @@
-"""Replays the Dockerfile's install steps in a temporary folder. It builds no image."""
+"""Replays the Dockerfile's install steps in a temporary folder. With IMAGE set, it also runs that image."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.deploy.chart import render
-from tests.sandbox import Release, manifests, wait_for
+from tests.sandbox import ControlPlane, Release, manifests, wait_for
 from tests.sandbox.process import isolated_env
 from tests.sandbox.release import ROOT
 
@@ -87,6 +88,32 @@ def test_check_runs_outside_the_checkout(entrypoint, tmp_path):
 
 
 def test_both_roles_start_with_the_charts_arguments(entrypoint, control_plane, monkeypatch):
+    bind_a_pod(control_plane, entrypoint, monkeypatch)
+
+
+def test_both_roles_run_from_the_image_as_its_user(tmp_path, monkeypatch):
+    if not os.environ.get("IMAGE"):
+        pytest.skip("NOT TESTED, it needs buildah, root and `make test IMAGE=name`")
+    container = run(["buildah", "from", "--pull-never", os.environ["IMAGE"]]).strip()
+    config = json.loads(run(["buildah", "inspect", container]))["OCIv1"]["config"]
+    # The user namespace that gives a process its own hostname has no room for the image's user.
+    monkeypatch.setattr("tests.sandbox.process._UNDER_HOSTNAME", ["sh", "-c", 'shift; exec "$@"', "sh"])
+    try:
+        assert run(["buildah", "run", container, "id", "-u"]) == "65532\n"
+        with ControlPlane() as plane:
+            (entrypoint := tmp_path / "npugate").write_text(
+                f"#!/bin/sh\nchown -R {config['User']} {plane.folder}\n"
+                f"exec buildah run --network=host --volume={plane.folder}:{plane.folder}:ro {container} "
+                f'{config["Entrypoint"][0]} "$@"\n'
+            )
+            entrypoint.chmod(0o755)
+            for role in bind_a_pod(plane, entrypoint, monkeypatch):
+                role.stop()
+    finally:
+        run(["buildah", "rm", container])
+
+
+def bind_a_pod(control_plane, entrypoint, monkeypatch):
     monkeypatch.setattr("tests.sandbox.release.NPUGATE", entrypoint)
     api = control_plane.api
     release = Release(control_plane, {"scheduler": {"preemption": True, "legacyMetrics": True}})
@@ -96,3 +123,4 @@ def test_both_roles_start_with_the_charts_arguments(entrypoint, control_plane, m
     release.start_kube_scheduler(extender)
     pod = api.create(manifests.pod("one", {"Ascend910C": 1}))
     assert wait_for(lambda: api.refresh(pod)["spec"].get("nodeName"), "the pod to be bound") == "n1"
+    return admission, extender

@@ -44,7 +44,7 @@ def test_the_examples_are_right_and_their_forecast_speaks_of_super_pods(cluster,
     for node in "n0", "n2":
         cluster.add({C910: 2}, on=[node])
     assert checked()["forecast"].startswith("must wait: 0 of 4")
-    assert checked()["forecast"].endswith("the best has 1 free")
+    assert "needs 2 nodes in one SuperPod; the best has 1 free" in checked()["forecast"]
 
 
 @pytest.mark.parametrize(
@@ -115,3 +115,11 @@ def test_top_and_explain_show_a_waiting_gang(cluster, npugate):
 def test_explain_says_that_a_gang_is_incomplete(cluster, npugate):
     cluster.put(in_gang("train", 3, 0, 16))
     assert "has 1 of its 3 members" in npugate("explain", "train-0")
+
+
+@pytest.mark.parametrize("name", ["vllm/one-module", "vllm/two-nodes", "gangs/training"])
+def test_the_examples_to_copy_are_admitted_with_no_warning_and_fit(capsys, tmp_path, name):
+    snapshot = Cluster(*(in_super_pod(f"n{number}", "1") for number in range(4))).save(tmp_path / "four.json")
+    out = run(capsys, "check", ROOT / f"examples/{name}.yaml", "--snapshot", snapshot, "-o", "json")[1]
+    workload = json.loads(out)["items"][-1]
+    assert (workload["allowed"], workload["warnings"], workload["forecast"][:8]) == (True, [], "fits now")
