@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -110,7 +111,9 @@ def test_a_snapshot_and_kubectls_own_list_say_what_the_cluster_does(
         ("--snapshot", tmp_path / "ours"),
         ("--snapshot", tmp_path / "kubectls"),
     ]
-    [answer] = {npugate("explain", "second", "-n", raw_site.name, *source).stdout for source in sources}
+    live, *saved = (npugate("explain", "second", "-n", raw_site.name, *source).stdout for source in sources)
+    # Only a live cluster shows that this file starts no kube-scheduler.
+    [answer] = {re.sub(r"\. But nothing is scheduling.*", "", live), *saved}
     assert f"It fits once {raw_site.name}/first ends." in answer
 
 
@@ -126,6 +129,12 @@ def test_a_terminal_gets_progress_and_colour(raw_site, kubeconfig, env, coloured
         os.close(reader)
         os.close(terminal)
     assert ("reading pods" in screen, "\x1b[" in screen) == (True, coloured)
+
+
+def test_a_report_says_when_it_falls_back_to_the_defaults(release, kubeconfig):
+    assert npugate("top", "--kubeconfig", kubeconfig).stderr == ""
+    elsewhere = npugate("top", "--kubeconfig", kubeconfig, "--installed-in", "elsewhere")
+    assert "using the default settings, since the ConfigMap elsewhere/npugate is absent" in elsewhere.stderr
 
 
 def test_a_cluster_that_cannot_be_read_is_one_line(control_plane, kubeconfig, tmp_path):

@@ -23,7 +23,7 @@ class Rejected(Exception):
 
 
 def template(values=None, version=DEFAULT_VERSION, namespace=NAMESPACE):
-    options = [f"--namespace={namespace}", f"--kube-version={version}", "--values=-"]
+    options = [f"--namespace={namespace}", f"--kube-version={version}", "--values=-", "--skip-tests"]
     done = subprocess.run(
         [binary("helm"), "template", "npugate", CHART, *options],
         input=json.dumps(IMAGE | (values or {})),

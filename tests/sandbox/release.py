@@ -50,7 +50,12 @@ class Release:
 
     def upgrade(self, values=None):
         """Renders and applies the chart again, and updates the mounts. Running roles keep their args."""
-        options = [f"--namespace={NAMESPACE}", f"--kube-version={self.plane.version}", "--values=-"]
+        options = [
+            f"--namespace={NAMESPACE}",
+            f"--kube-version={self.plane.version}",
+            "--values=-",
+            "--skip-tests",
+        ]
         values = {"image": {"repository": "localhost/npugate"}} | (values or {})
         rendered = self.plane.helm("template", "npugate", CHART, *options, stdin=json.dumps(values))
         if rendered.returncode:

@@ -4,7 +4,7 @@ import argparse
 import sys
 from functools import partial
 
-from webhook.cli.flags import add_lock_timeout_flag
+from webhook.cli.flags import add_lock_timeout_flag, settings_from
 from webhook.cli.source import add_source_flags, ask_cluster, read_cluster
 from webhook.cli.terminal import paint, print_as_json, print_table
 from webhook.config import PLUGIN_CONFIG, SCHEDULING_SINCE, drift
@@ -17,24 +17,22 @@ from webhook.wire.times import read_time
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits 0 if it finds nothing, 1 on a finding, 2 if the cluster cannot be read."
+    parser.add_argument(
+        "--self", action="store_true", help="only try that admission answers and a scheduler leads"
+    )
+    parser.add_argument(
+        "--in-cluster", action="store_true", help="with --self, act as the pod's service account"
+    )
+    add_lock_timeout_flag(parser)
     add_source_flags(
         parser, "of the findings about pods, show only this namespace's (default: all)", ("text", "json")
     )
-    add_lock_timeout_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    snapshot, settings, _ = read_cluster(arguments)
-    cache = snapshot.cache(settings)
-    since = read_time(snapshot.installed.get(SCHEDULING_SINCE))
-    drifted = drift(settings, snapshot.installed.get(PLUGIN_CONFIG))
-    faults = [
-        fault
-        for fault in audit(snapshot, cache, arguments.node_lock_timeout, since, drifted)
-        if not arguments.namespace or fault.namespace in (None, arguments.namespace)
-    ]
-    if not arguments.snapshot:
-        faults += _own_faults(arguments, settings, bool(snapshot.installed))
+    if (arguments.self and arguments.snapshot) or (arguments.in_cluster and not arguments.self):
+        raise InputError("--self needs a live cluster, and --in-cluster needs --self")
+    faults, all_clear = (_audit_self if arguments.self else _audit_cluster)(arguments)
     if arguments.output == "json":
         print_as_json({"items": faults})
     elif faults:
@@ -49,30 +47,49 @@ def run(arguments: argparse.Namespace) -> int:
         ]
         print_table(("FINDING", "NODE", "POD", "DETAIL"), rows)
     else:
-        nodes, pods = (
-            counted(len(cache.nodes), "node"),
-            counted(sum(bool(pod.shares or pod.unreadable) for pod in cache.bound.values()), "pod"),
-        )
-        print(f"No findings in {nodes} and {pods} with devices.")
+        print(all_clear)
     return int(bool(faults))
 
 
-def _own_faults(arguments: argparse.Namespace, settings: Settings, is_installed: bool) -> list[Fault]:
-    """Tries npugate's two roles, and says on standard error what could not be tried."""
+def _audit_cluster(arguments: argparse.Namespace) -> tuple[list[Fault], str]:
+    snapshot, settings, _ = read_cluster(arguments)
+    cache = snapshot.cache(settings)
+    since = read_time(snapshot.installed.get(SCHEDULING_SINCE))
+    drifted = drift(settings, snapshot.installed.get(PLUGIN_CONFIG))
+    faults = [
+        fault
+        for fault in audit(snapshot, cache, arguments.node_lock_timeout, since, drifted)
+        if not arguments.namespace or fault.namespace in (None, arguments.namespace)
+    ]
+    for check in _own_checks(settings) if snapshot.installed and not arguments.snapshot else ():
+        try:
+            faults += _try(check, arguments)
+        except InputError as error:
+            print(printable(f"npugate: {check} was not checked: {error}"), file=sys.stderr)
+    pods = counted(sum(bool(pod.shares or pod.unreadable) for pod in cache.bound.values()), "pod")
+    return faults, f"No findings in {counted(len(cache.nodes), 'node')} and {pods} with devices."
+
+
+def _audit_self(arguments: argparse.Namespace) -> tuple[list[Fault], str]:
+    from webhook.kube.installed import read_installed
+
+    installed = ask_cluster(arguments, partial(read_installed, namespace=arguments.installed_in))
+    settings = settings_from(arguments, installed)
+    faults = [fault for check in _own_checks(settings) for fault in _try(check, arguments)]
+    return faults, f"Admission answers{', and a scheduler leads' * (not settings.admission_only)}."
+
+
+def _own_checks(settings: Settings) -> list[str]:
+    return ["no-admission", *["no-scheduler"] * (not settings.admission_only)]
+
+
+def _try(check: str, arguments: argparse.Namespace) -> list[Fault]:
     from webhook.kube.probes import admission_fault, scheduler_fault
 
-    if not is_installed:
-        why = f"its ConfigMap was not found in {arguments.installed_in}; see --installed-in"
-        print(printable(f"npugate itself was not checked, since {why}"), file=sys.stderr)
-        return []
-    probes = {"no-admission": admission_fault} | (
-        {} if settings.admission_only else {"no-scheduler": scheduler_fault}
+    probe = (
+        scheduler_fault
+        if check == "no-scheduler"
+        else partial(admission_fault, namespace=arguments.namespace)
     )
-    faults = []
-    for check, probe in probes.items():
-        try:
-            if message := ask_cluster(arguments, partial(probe, installed_in=arguments.installed_in)):
-                faults.append(Fault(check, None, None, None, message))
-        except InputError as error:
-            print(f"{check} was not checked: {error.__context__ or error}", file=sys.stderr)
-    return faults
+    message = ask_cluster(arguments, partial(probe, installed_in=arguments.installed_in))
+    return [Fault(check, None, None, None, message)] if message else []

@@ -18,21 +18,27 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h)"
 
 
-def add_settings_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("settings")
+def add_settings_flags(parser: argparse.ArgumentParser, of_role: bool = False) -> None:
+    """Adds the settings. The help of a command other than `serve` offers only the two files."""
+    others = None if of_role else "The other settings of `npugate serve scheduler --help` work here too."
+    group = parser.add_argument_group("settings", others)
     group.add_argument("--config", metavar="F", help="npugate's policy file")
     group.add_argument(
         "--device-config-file", metavar="F", help="HAMi's device-config.yaml, or its ConfigMap"
     )
-    group.add_argument("--scheduler-name", metavar="NAME", help="default: npugate")
-    group.add_argument(
+
+    def add(flag: str, help: str, **options: Any) -> None:
+        group.add_argument(flag, help=help if of_role else argparse.SUPPRESS, **options)
+
+    add("--scheduler-name", metavar="NAME", help="default: npugate")
+    add(
         "--node-scheduler-policy",
         dest="node_policy",
         metavar="POLICY",
         type=_checked_by(read_node_policy),
         help="least-waste (default), binpack or spread",
     )
-    group.add_argument(
+    add(
         "--gpu-scheduler-policy",
         dest="device_policy",
         metavar="POLICY",
@@ -46,8 +52,8 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
         ("--evict-partial-gangs", "evict a gang that is still partial after --gang-timeout"),
         ("--replace-failed", "evict a pod whose device has failed, once its replacement has room"),
     ):
-        group.add_argument(flag, action="store_true", default=None, help=meaning)
-    group.add_argument(
+        add(flag, action="store_true", default=None, help=meaning)
+    add(
         "--cordon-after",
         metavar="COUNT",
         type=_count,
@@ -61,7 +67,7 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
         ("--reserve-for", "give that room up if it has not come free in this time (default: 2h)"),
         ("--gang-timeout", "reserve room this long for a gang's missing members (default: 2m)"),
     ):
-        group.add_argument(flag, metavar="DURATION", type=duration, help=meaning)
+        add(flag, metavar="DURATION", type=duration, help=meaning)
 
 
 def add_lock_timeout_flag(parser: argparse.ArgumentParser) -> None:

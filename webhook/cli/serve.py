@@ -42,6 +42,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         details.add_argument(
             f"--{detail}-metrics", dest="metrics_detail", action="store_const", const=detail, help=effect
         )
+    details.add_argument(
+        "--anonymous-status",
+        dest="metrics_detail",
+        action="store_const",
+        const="anonymous",
+        help="name no pod or gang on the status port: compact metrics, and no API",
+    )
     scheduler.set_defaults(metrics_detail="full")
     scheduler.add_argument(
         "--metrics-lease", metavar="NAME", help="only this Lease's holder exports allocations"
@@ -89,7 +96,7 @@ def _add_role_flags(parser: argparse.ArgumentParser, listen: str) -> None:
     )
     parser.add_argument("--log-level", choices=("debug", "info", "warning", "error"), default="info")
     add_lock_timeout_flag(parser)
-    add_settings_flags(parser)
+    add_settings_flags(parser, of_role=True)
 
 
 def _address(text: str) -> Address:

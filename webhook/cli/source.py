@@ -11,6 +11,7 @@ from webhook.cli.flags import add_settings_flags, settings_from
 from webhook.config import read_file
 from webhook.model.errors import InputError
 from webhook.model.policy import Settings
+from webhook.model.text import printable
 from webhook.state.snapshot import Snapshot, read_snapshot
 
 if TYPE_CHECKING:
@@ -80,6 +81,12 @@ def read_cluster(
         )
     finally:
         _show("")
+    if not (snapshot.installed or arguments.config):
+        where = f"the ConfigMap {arguments.installed_in}/npugate is absent or may not be read"
+        print(
+            printable(f"npugate: using the default settings, since {where}; see --installed-in"),
+            file=sys.stderr,
+        )
     return snapshot, settings, arguments.namespace or namespace
 
 
@@ -90,7 +97,10 @@ def ask_cluster(arguments: argparse.Namespace, ask: "Callable[[Api], Awaitable[T
     from webhook.kube.api import ApiError, connect
 
     async def connected() -> T:
-        async with connect(kubeconfig=arguments.kubeconfig, context=arguments.context) as api:
+        in_cluster = getattr(arguments, "in_cluster", False)
+        async with connect(
+            kubeconfig=arguments.kubeconfig, context=arguments.context, in_cluster=in_cluster
+        ) as api:
             return await ask(api)
 
     try:

@@ -19,9 +19,9 @@ _PROBE = {
 }
 
 
-async def admission_fault(api: Api, installed_in: str) -> str | None:
+async def admission_fault(api: Api, installed_in: str, namespace: str | None) -> str | None:
     """Why admission is not working, or None. It raises ApiError if a dry run of a pod cannot tell."""
-    tried = await api.dry_run(resource_path("pods", api.namespace), _PROBE)
+    tried = await api.dry_run(resource_path("pods", namespace or api.namespace), _PROBE)
     is_ours = ".npugate.io" in tried.answer
     if tried.status >= 500 and is_ours:
         return f"admission does not answer, so device pods are refused; {_see('admission', installed_in)}"

@@ -3,7 +3,7 @@
 Written directly: at thousands of nodes, building prometheus-client's samples would stall scheduling.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Literal
 
 from webhook.model.allocation import quota_charges
@@ -16,8 +16,10 @@ from webhook.state.totals import Totals
 from webhook.wire.inventory import has_doubtful_pairs
 
 Lines = defaultdict[str, list[str]]  # By metric name.
-# Compact has no series for single devices or containers. Legacy has them under HAMi's old names too.
-Detail = Literal["compact", "full", "legacy"]
+# Compact has no series for single devices or containers, and anonymous also names no pod or gang.
+# Legacy has them all, under HAMi's old names too.
+Detail = Literal["anonymous", "compact", "full", "legacy"]
+_BRIEF = "anonymous", "compact"
 
 _OF_DEVICES = {
     "hami_gpu_memory_limit_bytes": "A device's memory",
@@ -72,7 +74,7 @@ _ZONE = 'zone="vGPU"'
 
 def families(detail: Detail) -> dict[str, str]:
     """Each metric's name, with the comment lines that open it."""
-    meanings = ({} if detail == "compact" else _OF_DEVICES) | _OF_NODES_AND_NAMESPACES
+    meanings = ({} if detail in _BRIEF else _OF_DEVICES) | _OF_NODES_AND_NAMESPACES
     meanings |= dict.fromkeys(_LEGACY if detail == "legacy" else (), "HAMi's old name, with raw values")
     return {name: f"# HELP {name} {meaning}\n# TYPE {name} gauge\n" for name, meaning in meanings.items()}
 
@@ -89,11 +91,14 @@ def node_series(cache: ClusterCache, node: str, detail: Detail) -> dict[str, str
             lines["npugate_node_doubtful_pairs"].append(
                 f"{labels} {has_doubtful_pairs(state.info, inventory):d}"
             )
+    failed: Counter[tuple[str, str]] = Counter()
     for pod, ids in failed_under(state):
-        labels = f"{{node={_quoted(view.name)},namespace={_quoted(pod.namespace)},pod={_quoted(pod.name)}}}"
-        lines["npugate_pod_failed_devices"].append(f"{labels} {len(ids)}")
+        failed[pod.namespace, "" if detail == "anonymous" else pod.name] += len(ids)
+    for (namespace, name), count in failed.items():
+        labels = f"{{node={_quoted(view.name)},namespace={_quoted(namespace)},pod={_quoted(name)}}}"
+        lines["npugate_pod_failed_devices"].append(f"{labels} {count}")
     _add_namespaces(lines, view.name, containers)
-    if detail != "compact":
+    if detail not in _BRIEF:
         _add_devices(lines, view, detail == "legacy")
         for container in containers:
             _add_container(lines, container, catalogue, detail == "legacy")

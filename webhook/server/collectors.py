@@ -61,7 +61,10 @@ class WatchCollector(Collector):
 
 
 class SchedulerCollector(Collector):
-    def __init__(self, scheduler: Callable[[], Scheduler], reporting: Callable[[], bool]) -> None:
+    def __init__(
+        self, scheduler: Callable[[], Scheduler], reporting: Callable[[], bool], names_gangs: bool
+    ) -> None:
+        self._names_gangs = names_gangs
         self._scheduler = scheduler
         self._reporting = reporting
         self._started = scheduler().informers.now()
@@ -84,18 +87,18 @@ class SchedulerCollector(Collector):
         yield _metric("replaced_pods_total", scheduler.replacer.evicted)
         if self._reporting():
             yield _metric("waiting_devices", waiting_for_room(scheduler.informers.simulation()))
-            yield from _gang_metrics(cache, now)
+            yield from _gang_metrics(cache, now, self._names_gangs)
 
 
-def _gang_metrics(cache: ClusterCache, now: float) -> Iterator[Metric]:
+def _gang_metrics(cache: ClusterCache, now: float, names_gangs: bool) -> Iterator[Metric]:
     gangs = [gang for gang in cache.gangs.all() if gang.is_ours]
     yield _metric("gangs", dict.fromkeys(GANG_STATES, 0) | Counter(map(gang_state, gangs)))
-    # Two gangs can have one name, as when a Job is made again.
-    waits = {
-        (gang.namespace, printable(gang.name)): max(now - min(pod.created for pod in gang.waiting), 0)
-        for gang in gangs
-        if gang.waiting and gang_state(gang) != "bound"
-    }
+    waits: dict[tuple[str, str], float] = {}
+    for gang in gangs:
+        if gang.waiting and gang_state(gang) != "bound":
+            # Two gangs can have one name, as when a Job is made again.
+            key = gang.namespace, printable(gang.name) if names_gangs else ""
+            waits[key] = max(now - min(pod.created for pod in gang.waiting), waits.get(key, 0))
     yield _metric("gang_wait_seconds", waits)
     devices = Counter(view.purpose for view in reservation_views(cache) for _ in view.device_ids)
     yield _metric("kept_devices", {purpose.value: devices[purpose] for purpose in Purpose})

@@ -72,12 +72,13 @@ async def serve_scheduler(options: RoleOptions, own: SchedulerOptions) -> None:
             partial(watch_for_drift, api, own.plugin_config, lambda: role.settings, role.registry)
         )
     role.registry.register(WatchCollector(lambda: scheduler.informers))
-    role.registry.register(SchedulerCollector(lambda: scheduler, reporting))
+    names_pods = own.metrics_detail != "anonymous"
+    role.registry.register(SchedulerCollector(lambda: scheduler, reporting, names_pods))
     await role.serve(
         listener,
         unready=lambda: scheduler.informers.unsynced,
         metrics=lambda: allocations.stream() if reporting() else None,
-        routes=listing_routes(lambda: scheduler.informers),
+        routes=listing_routes(lambda: scheduler.informers) if names_pods else (),
     )
 
 

@@ -30,6 +30,8 @@ admission:
   drainSeconds: 10
   # API groups whose workloads are checked. "*" is apps, batch and every custom group; [] checks none.
   workloadGroups: ["*"]
+  # Refuses pods with the opt-out label, and device pods that npugate would not place, outside trusted namespaces.
+  forbidOptOut: false
   resources:
     requests: {cpu: 100m, memory: 192Mi}
     limits: {memory: 1Gi}
@@ -65,6 +67,8 @@ scheduler:
   legacyMetrics: false
   # Leaves out the series for single devices and containers. The shipped dashboard and alerts need none of them.
   compactMetrics: false
+  # Names no pod or gang on the status port: the metrics are compact, and there is no API.
+  anonymousStatus: false
   # The API server's priority level for the scheduler's calls, which is kube-scheduler's. Empty adds no FlowSchema.
   priorityLevel: workload-high
   resources:

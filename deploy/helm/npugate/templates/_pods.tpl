@@ -92,8 +92,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* What the containers of both roles share. */}}
-{{- define "npugate.container" -}}
+{{- define "npugate.image" -}}
 {{- with .Values.image }}
 {{- $repository := required "image.repository is not set. No image is published: build the Dockerfile, push it to your registry, and pass --set image.repository=REGISTRY/npugate" .repository -}}
 image: {{ ternary (printf "%s@%s" $repository .digest) (printf "%s:%s" $repository (.tag | default $.Chart.AppVersion)) (not (empty .digest)) | quote }}
@@ -101,6 +100,11 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 {{ include "npugate.containerSecurity" . }}
 terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/* What the containers of both roles share. */}}
+{{- define "npugate.container" -}}
+{{ include "npugate.image" . }}
 startupProbe:
   httpGet: {path: /healthz, port: status}
   periodSeconds: 2

@@ -44,8 +44,10 @@ spec:
             {{- include "npugate.args" . | nindent 12 }}
             - --metrics-lease=npugate-metrics
             - --plugin-config={{ include "npugate.pluginConfig" . }}
-            {{- if and .Values.scheduler.legacyMetrics .Values.scheduler.compactMetrics }}
-              {{- fail "scheduler.legacyMetrics adds series that scheduler.compactMetrics leaves out: set only one" }}
+            {{- if and .Values.scheduler.legacyMetrics (or .Values.scheduler.compactMetrics .Values.scheduler.anonymousStatus) }}
+              {{- fail "scheduler.legacyMetrics adds series that scheduler.compactMetrics and scheduler.anonymousStatus leave out: set only one" }}
+            {{- else if .Values.scheduler.anonymousStatus }}
+            - --anonymous-status
             {{- else if .Values.scheduler.compactMetrics }}
             - --compact-metrics
             {{- else if .Values.scheduler.legacyMetrics }}
