@@ -46,6 +46,26 @@ def test_the_successor_goes_before_a_long_waiter(site, replaced):
     assert site.node_of(waiter) is None
 
 
+def test_the_room_outlasts_a_successor_that_is_deleted_before_it_is_bound(
+    site, replaced, extender, extender_process, kube_scheduler
+):
+    owner, waiter = replaced
+    homes = [each["node"] for each in kept(site, extender_process, "seat")]
+    # The test filters in kube-scheduler's place, so that a plan is made and nobody is bound.
+    kube_scheduler.pause()
+    try:
+        first = group(site, owner["kind"], "1")
+        wait_for(lambda: extender.filter(first[0], *homes).get("NodeNames"), "the successor's plan")
+        assert not kept(site, extender_process, "seat")
+        end(site, *first)
+        wait_for(lambda: not kept(site, extender_process, "binding"), "the plan to be given up")
+        assert len(kept(site, extender_process, "seat")) == 2
+    finally:
+        kube_scheduler.resume()
+    placed(site, group(site, owner["kind"], "2"))
+    assert site.node_of(waiter) is None
+
+
 def test_the_room_is_released_once_the_workload_wants_no_such_gang(site, replaced):
     owner, waiter = replaced
     site.api.patch(site.api.path(owner), {"spec": {"replicas": 0, "suspend": True}})

@@ -22,6 +22,8 @@ class Reservations:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache, self._index, self._missing = cache, cache.reservations, cache.missing
         self.unrecorded: dict[str, PendingPod] = {}  # Long waiters whose record is out of date, by UID.
+        # By gang, lost members' room that a plan stands in for. It returns if that plan is given up.
+        self._superseded: dict[str, list[Reservation]] = {}
         cache.gangs.on_change = self._gang_changed
 
     def for_binding(self, allocation: Allocation, until: float) -> None:
@@ -35,6 +37,8 @@ class Reservations:
     def for_gang(self, group: Group, candidates: Sequence[Candidate], until: float) -> None:
         """Reserves for the members that are about to be bound, and for those that will be made after them."""
         self._put(group, candidates, Purpose.BINDING, until)
+        if any(member.absent for member in group.members):
+            self._superseded[group.gang] = [each for each in self._missing.of(group.gang) if each.replaces]
         self.for_absent(group, candidates, Purpose.MISSING_MEMBER, until)
 
     def for_absent(
@@ -130,19 +134,25 @@ class Reservations:
 
     def revise(self, key: str) -> None:
         """Keeps room for no more members than a gang lacks, while it gets further or is being replaced."""
-        if not (reserved := self._missing.of(key)):
+        superseded = [each for each in self._superseded.pop(key, ()) if each.until > self._index.now]
+        if not ((reserved := self._missing.of(key)) or superseded):
             return
         gang, active = self._cache.gangs.get(key), self._index.active
         pending = gang.waiting if gang else ()
         nodes = [active[pod.uid].allocation.node for pod in pending if pod.uid in active]
         left = [each for each in reserved if each.replaces not in self._cache.gangs.successes]
         if not (gang and (gang.bound or nodes)):
-            self._missing.decide(key, [each for each in left if each.awaits_successor])
+            self._missing.decide(key, [each for each in left + superseded if each.awaits_successor])
             return
         still_bound = {pod.uid for pod in gang.bound}.intersection(each.replaces for each in left)
         lacking = max(gang.missing + len(still_bound) - len(nodes), 0)
         # A member that has come has most likely taken the room on its own node.
-        left = sorted(left, key=lambda each: each.allocation.node in nodes)[:lacking]
+        taken = {*nodes, *(pod.node for pod in gang.bound)}
+        left.sort(key=lambda each: each.allocation.node in nodes)
+        left += sorted(superseded, key=lambda each: each.allocation.node in taken)
+        left, surplus = left[:lacking], [each for each in left[lacking:] if each.replaces]
+        if nodes and surplus:
+            self._superseded[key] = surplus
         if not nodes and (progressed := gang.partial_since()) is not None:
             until = int(progressed + gang.patience(self._cache.settings))
             left = [replace(each, until=until) if _is_unmade(each) else each for each in left]
@@ -162,7 +172,7 @@ class Reservations:
             new = Reservation(room, Purpose.MISSING_MEMBER, until, replaces=lost.uid)
             self._missing.decide(key, [*self._missing.of(key), new])
         # A record alone is not revised here, since the cache may not have all the gang's pods yet.
-        if key in self._missing.decided:
+        if key in self._missing.decided or key in self._superseded:
             self.revise(key)
 
     def _may_come_back(self, lost: Allocation) -> bool:
