@@ -47,6 +47,17 @@ def test_the_examples_are_right_and_their_forecast_speaks_of_super_pods(cluster,
     assert "needs 2 nodes in one SuperPod; the best has 1 free" in checked()["forecast"]
 
 
+def test_vllm_on_two_nodes_fits_only_where_both_are_in_one_super_pod(cluster, npugate):
+    def checked():
+        return json.loads(npugate("check", ROOT / "examples/vllm/two-nodes.yaml", "-o", "json"))["items"][0]
+
+    assert (checked()["denials"], checked()["warnings"]) == ([], [])
+    assert checked()["forecast"].startswith("fits now: 2 of 2")
+    for node in "n0", "n2":
+        cluster.add({C910: 2}, on=[node])
+    assert "needs 2 nodes in one SuperPod; the best has 1 free" in checked()["forecast"]
+
+
 @pytest.mark.parametrize(
     ("annotations", "rule", "words"),
     [

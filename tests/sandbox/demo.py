@@ -171,10 +171,13 @@ def _print_wrapped(lines):
 
 
 def stay_up(plane, extender):
+    binary_folder = binary("kubectl").parent
     print("\nThe cluster stays up until Ctrl-C. In another terminal:")
     print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
-    print(f"  {shlex.quote(str(binary('kubectl')))} get pods -o wide")
-    print(f"  {shlex.quote(str(NPUGATE))} top")
+    print(f"  export PATH={shlex.quote(f'{NPUGATE.parent}:{binary_folder}')}:$PATH")
+    print("Then follow docs/tutorial.md, or try:")
+    print("  kubectl get pods -o wide")
+    print("  npugate top")
     print(f"  curl {extender.status.url}/v1/containers    # or /v1/nodes, /metrics")
     while True:
         signal.pause()
