@@ -186,7 +186,8 @@ def test_a_device_that_keeps_failing_stays_out_until_it_is_uncordoned(control_pl
     assert "it failed 2 times within a day" in told(site, node, "DeviceCordoned")[0]
     pod = site.pod(MODULE)
     site.unschedulable(pod, "CardCordoned")
-    assert command(control_plane.kubeconfig, "uncordon", node, "1").returncode == 0
+    said = command(control_plane.kubeconfig, "uncordon", node, "0", "1").stdout
+    assert said.startswith(f"{node}-0 already uncordoned.\n{node}-1 uncordoned.\n")
     site.served(pod)
 
 

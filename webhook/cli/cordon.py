@@ -41,8 +41,11 @@ async def _change(arguments: argparse.Namespace, api: Api) -> None:
     ids = list(dict.fromkeys(word if word in listed else _id_of(word, info) for word in words or [""]))
     await set_cordon(api, name, ids, reason)
     after = read_node(await get_node(api, name), catalogue)
-    out = [each.id for listed in after.inventories.values() for each in listed.devices if each.cordoned]
-    print(printable(f"{', '.join(ids)} {'uncordoned' if reason is None else 'cordoned'}."))
+    out = [each.id for chip in after.inventories.values() for each in chip.devices if each.cordoned]
+    state = "uncordoned" if reason is None else "cordoned"
+    for each in ids:
+        was_so = (each in listed) == (reason is not None)
+        print(printable(f"{each} {'already ' * was_so}{state}."))
     print(
         printable(
             f"No new pod gets {', '.join(out)}; running pods stay." if out else f"{name} has no cordon."
