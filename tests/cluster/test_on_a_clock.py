@@ -249,6 +249,16 @@ class TestQueue:
         answers = rig.call(lambda: [rig.filter(pod, node) for pod in (low, middle, *high)])
         assert answers == [[], [], *[[node]] * size]
 
+    @pytest.mark.parametrize("size", [1, 2], ids=["a pod", "a gang"])
+    def test_a_new_node_goes_by_priority_too(self, rig, scene, size):
+        scene.occupant(full := scene.npus(1))
+        gang = {"annotations": membership("g", 2, 0)} if size == 2 else {"container": {B3: 2}}
+        low, high = scene.refused(full), [scene.refused(full, priority=5, **gang) for _ in range(size)]
+        new = scene.npus(2)
+        scene.woken()  # A sweep finds no room on the nodes that they were offered.
+        answers = rig.call(lambda: [rig.filter(pod, full, new) for pod in (low, *high)])
+        assert answers == [[], *[[new]] * size]
+
     def test_a_plan_waits_longer_for_a_member_that_is_behind_a_backlog(self, rig, scene):
         node, permits = scene.npus(2), rig.scheduler.gangs.permits
         first, _ = [scene.waiter(annotations=membership("g", 2, rank)) for rank in range(2)]

@@ -66,6 +66,18 @@ def test_the_room_outlasts_a_successor_that_is_deleted_before_it_is_bound(
     assert site.node_of(waiter) is None
 
 
+def test_a_successor_that_has_waited_long_itself_still_goes_first(site, replaced, kube_scheduler):
+    owner, waiter = replaced
+    kube_scheduler.pause()
+    try:
+        successor = group(site, owner["kind"], "1")
+        site.event(successor[0], "RoomKept")
+    finally:
+        kube_scheduler.resume()
+    placed(site, successor)
+    assert site.node_of(waiter) is None
+
+
 def test_the_room_is_released_once_the_workload_wants_no_such_gang(site, replaced):
     owner, waiter = replaced
     site.api.patch(site.api.path(owner), {"spec": {"replicas": 0, "suspend": True}})

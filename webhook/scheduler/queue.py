@@ -7,7 +7,7 @@ then make it try again for minutes. And it retries in the order of back-off, wha
 import asyncio
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from operator import attrgetter
 from weakref import WeakValueDictionary
 
@@ -95,16 +95,20 @@ class Queue:
             return
         self._reserved_above = freed, priority
         above = [each for each in self.refused.values() if each.pod.priority > priority]
+        tried: set[str] = set()
         for entry in sorted(above, key=attrgetter("order")):
             pod = entry.pod
-            is_due = entry.version < freed and not entry.had_room and pod.uid not in cache.reservations.active
-            if is_due and pod.uid in cache.waiting and self._fits_now(entry, sweep):
-                self._reserve(entry)
+            key = pod.gang.key if pod.gang else pod.uid
+            if entry.had_room or pod.uid in cache.reservations.active or pod.uid not in cache.waiting:
+                continue
+            if entry.version < freed and self._fits_now(entry, sweep):
+                gang, entry.wake_at = self._gangs.gang_of(pod), 0
+                self._reserve(self._gangs.group_of(gang, pod) if gang else alone(pod, entry.offered))
+            elif key not in tried and self._fits_unoffered(pod, cache.opened.keys()):
+                tried.add(key)
+                self._reserve(self._gangs.widest_group(pod, entry.offered, "reservation"))
 
-    def _reserve(self, entry: Refused) -> None:
-        gang, pod = self._gangs.gang_of(entry.pod), entry.pod
-        group = self._gangs.group_of(gang, pod) if gang else alone(pod, entry.offered)
-        entry.wake_at = 0
+    def _reserve(self, group: Group | Wait | None) -> None:
         if not isinstance(group, Group):
             return
         if candidates := place_group(self._informers.simulation().as_seen_by(group), group):
@@ -163,16 +167,19 @@ class Queue:
         for node in opened:
             del cache.opened[node]
         for uid, pod in cache.waiting.items() if opened else ():
-            entry = self.refused.get(uid)
             is_under_way = uid in cache.being_bound or self._reservations.binding_of(uid)
-            if pod.scheduler != cache.settings.scheduler_name or is_under_way:
-                continue
-            if unoffered := (opened & cache.nodes_for(pod)) - (entry.offered if entry else frozenset()):
-                group = alone(pod, unoffered)
-                if not pod.host.is_gated and place_group(
-                    self._informers.simulation().as_seen_by(group), group
-                ):
-                    self.refused.setdefault(uid, Refused(pod, 0, frozenset(), 0, "")).wake_at = 0
+            is_tried = pod.scheduler == cache.settings.scheduler_name and not pod.host.is_gated
+            if is_tried and not is_under_way and self._fits_unoffered(pod, opened):
+                self.refused.setdefault(uid, Refused(pod, 0, frozenset(), 0, "")).wake_at = 0
+
+    def _fits_unoffered(self, pod: PendingPod, nodes: Set[str]) -> bool:
+        """Whether a pod fits one of these nodes that kube-scheduler did not offer when it last tried it."""
+        entry = self.refused.get(pod.uid)
+        unoffered = nodes and (nodes & self._cache.nodes_for(pod)) - (entry.offered if entry else frozenset())
+        if not unoffered:
+            return False
+        group = alone(pod, unoffered)
+        return bool(place_group(self._informers.simulation().as_seen_by(group), group))
 
     def _fits_now(self, entry: Refused, sweep: _Sweep) -> bool:
         """Whether a refused pod has room now. If not, it is passed over until more room is freed."""

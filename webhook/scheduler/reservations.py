@@ -138,8 +138,11 @@ class Reservations:
         if not ((reserved := self._missing.of(key)) or superseded):
             return
         gang, active = self._cache.gangs.get(key), self._index.active
-        pending = gang.waiting if gang else ()
-        nodes = [active[pod.uid].allocation.node for pod in pending if pod.uid in active]
+        own = [active[pod.uid] for pod in (gang.waiting if gang else ()) if pod.uid in active]
+        if superseded or any(each.replaces for each in reserved):
+            # A waiter's room yields to older waiters, so it cannot stand in for a lost member's.
+            own = [each for each in own if each.purpose != Purpose.WAITER]
+        nodes = [each.allocation.node for each in own]
         left = [each for each in reserved if each.replaces not in self._cache.gangs.successes]
         if not (gang and (gang.bound or nodes)):
             self._missing.decide(key, [each for each in left + superseded if each.awaits_successor])
