@@ -322,6 +322,9 @@ class Scheduler:
         """A member's node under a new plan for its gang, which any one of them may begin."""
         latest = self.informers.now() + BIND_SECONDS
         while self._may_move(pod) and (gang := self.gangs.gang_of(pod)):
+            # kube-scheduler would not take the last plan, and holds this member's CPU until its bind ends.
+            if gang.key in self.gangs.permits.backoffs:
+                break
             outcome = self.gangs.filter_again(gang, pod)
             if not isinstance(outcome, Wait):
                 nodes, others = outcome
