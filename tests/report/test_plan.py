@@ -154,6 +154,14 @@ def test_a_gang_gets_the_super_pod_where_the_fewest_move(cluster, plan):
     assert (answer["nodes"], len(answer["moves"]), answer["cut_short"]) == (["c", "d"], 2, False)
 
 
+def test_a_gang_that_needs_no_move_goes_where_the_scheduler_would_put_it(cluster, plan):
+    for name, home in zip("abcd", "1010", strict=True):
+        cluster.put(in_super_pod(name, home))
+    for rank in range(3):
+        cluster.put(in_gang("g", 3, rank, 8))
+    assert plan("room", "g-1")["nodes"] == ["b", "d"]
+
+
 def planned(cluster, **options):
     listed = {"items": list(cluster.objects.values())}
     snapshot = read_snapshot(msgspec.json.encode(listed), NOW)

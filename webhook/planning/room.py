@@ -41,13 +41,14 @@ class RoomPlanner:
             return Plan(feasible=False, summary=f"nothing is evicted for it, since {why}"), NO_MOVES
         movable = self._movers.movable(self._priority, self._jobs, stepwise)
         movable = movable if only is None else replace(movable, uids=movable.uids & only)
-        if short := self._lack_of_memory():
+        unmoved = self._without_moves()
+        if not unmoved and (short := self._lack_of_memory()):
             return Plan(feasible=False, summary=short), NO_MOVES
         settle = partial(self._settled_whole, self._what_if())
         search = MoveSearch(
             self._what_if(), movable, settle if stepwise else None, steps, self._keeps_its_room
         )
-        layout = search.run(groups)
+        layout = unmoved or search.run(groups)
         if layout is None:
             return self._no_plan(movable, stepwise, search.was_cut_short, steps // 4), NO_MOVES
         natural = settle(layout)
@@ -114,12 +115,15 @@ class RoomPlanner:
         layout = settled(simulation, layout, self._movers.member)
         return layout if all(move.new for move in layout.moves) else None
 
+    def _without_moves(self) -> Layout | None:
+        """Where the scheduler would put the groups, if they fit as things are."""
+        simulation = self._what_if()
+        placed = [place_group(simulation, group) for group in self._groups]
+        return Layout([each.allocation for group in placed for each in group], []) if all(placed) else None
+
     def _lack_of_memory(self) -> str | None:
         """Says so if the whole cluster has too little device memory free, which no move mends."""
         simulation, needed, groups = self._what_if(), dict[str, int](), self._groups
-        if all(place_group(simulation, group) for group in groups):
-            return None
-        simulation = self._what_if()
         for wanted in (
             each for group in groups for member in group.members for each in member.pod.demand.chips
         ):
