@@ -13,9 +13,9 @@ from benchmarks.figures import expect
 from benchmarks.fleet import CARDS
 from benchmarks.rig import PENDING, Rig
 from benchmarks.servers import Server
+from tests.deploy.chart import template
 from tests.sandbox import Kubelet, Process, manifests, wait_for
 from tests.sandbox.oracle import DIES, Host, Resident, Shape, is_overbooked
-from tests.sandbox.release import ROOT
 
 PODS = f"/api/v1/namespaces/{PENDING}/pods"
 BOUND = "spec.nodeName!="
@@ -31,7 +31,7 @@ class ApplicantsKubelet(Kubelet):
 
 @contextlib.contextmanager
 def running(rig: Rig, extender: Server | None, **overrides: object) -> Iterator[Process]:
-    process = rig.plane.start_scheduler(_configuration(extender) | overrides)
+    process = rig.plane.start_scheduler(_configuration(extender, rig.plane.version) | overrides)
     try:
         yield process
     finally:
@@ -74,9 +74,9 @@ def check_grants(
     expect(not overbooked, f"{side} overbooked {overbooked}")
 
 
-def _configuration(extender: Server | None) -> dict:
+def _configuration(extender: Server | None, version: str) -> dict:
     """Each side as its own chart has it, but with no election and no limit on the client's rate."""
-    config = _charts_configuration()
+    config = _charts_configuration(version)
     config |= {"clientConnection": {"qps": 5000, "burst": 10000}, "leaderElection": {"leaderElect": False}}
     config["profiles"][0]["schedulerName"] = objects.SCHEDULER
     if extender and extender.side == "npugate":
@@ -91,8 +91,8 @@ def _configuration(extender: Server | None) -> dict:
     return config
 
 
-def _charts_configuration() -> dict:
-    documents = yaml.safe_load_all((ROOT / "deploy/manifests/npugate.yaml").read_text())
+def _charts_configuration(version: str) -> dict:
+    documents = yaml.safe_load_all(template(version=version))
     texts = (text for each in documents if each for text in each.get("data", {}).values())
     return yaml.safe_load(next(text for text in texts if "kind: KubeSchedulerConfiguration" in text))
 
