@@ -29,7 +29,7 @@ def run(rig: Rig) -> None:
     nodes = 1000 if rig.sizes is FULL else 48
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "snapshot.json"
-        path.write_text(json.dumps({"items": list(_objects(nodes))}))
+        path.write_text(json.dumps({"items": list(_objects(nodes)), "installed": {"flags": ""}}))
         for title, (words, feasible) in _PLANS.items():
             top, _ = _cpu_seconds(["top"], path)
             plan, answer = _cpu_seconds(["plan", *words], path)

@@ -184,8 +184,7 @@ class Cluster:
         ]
 
     def save(self, path):
-        """As kubectl get -o json would."""
-        path.write_text(
-            json.dumps({"apiVersion": "v1", "kind": "List", "items": list(self.objects.values())})
-        )
+        """As kubectl get -o json would, but with installed settings, which are the defaults."""
+        listed = {"apiVersion": "v1", "kind": "List", "items": list(self.objects.values())}
+        path.write_text(json.dumps(listed | {"installed": {"flags": ""}}))
         return path

@@ -162,8 +162,11 @@ def test_a_rollout_to_larger_pods_takes_no_spare(site, extender):
 def test_explain_tells_of_replicas_that_were_not_made_and_of_a_job_that_failed(control_plane, site, extender):
     nodes(site, extender, 1)
     counted_quota(site, {"pods": "1"})
+    elsewhere = workload(site, "Deployment", {"replicas": 1}, MODULE, name="other")
+    elsewhere["spec"]["template"]["spec"]["schedulerName"] = "other"
     for made, condition in (
         (workload(site, "Deployment", {"replicas": 3}, MODULE), "ReplicaFailure"),
+        (elsewhere, "ReplicaFailure"),
         (workload(site, "Job", {"activeDeadlineSeconds": 0}, MODULE, "batch/v1"), "Failed"),
     ):
         stored = site.api.create(made)
@@ -173,6 +176,9 @@ def test_explain_tells_of_replicas_that_were_not_made_and_of_a_job_that_failed(c
         npugate(control_plane, site, "explain", name)["items"] for name in ("deploy/w", "job/w")
     )
     assert re.match("It has made only 1 of its 3 replicas: .*exceeded quota", deployment["notes"][0])
+    [other] = npugate(control_plane, site, "explain", "deploy/other")["items"]
+    assert "name another scheduler" in other["summary"]
+    assert re.match("It has made only 0 of its 1 replicas: .*exceeded quota", other["notes"][0])
     assert (failed["outlook"], failed["summary"][:7]) == ("finished", "Failed:")
 
 

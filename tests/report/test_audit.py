@@ -57,6 +57,14 @@ PLANTS = [
 ]
 
 
+def test_a_snapshot_with_no_settings_says_that_the_defaults_apply(tmp_path, capsys):
+    (path := tmp_path / "cluster.json").write_text('{"kind": "List", "items": []}')
+    assert (
+        "using the default settings, since the snapshot holds none"
+        in run(capsys, "audit", "--snapshot", path)[2]
+    )
+
+
 def test_a_healthy_cluster_has_no_findings(cluster, tmp_path, capsys):
     cluster.put(node("filtered", C910, 14, labels=VOUCHED))
     result = run(capsys, "audit", "--snapshot", cluster.save(tmp_path / "cluster.json"))

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 from webhook.cli.flags import add_lock_timeout_flag, settings_from
-from webhook.cli.source import add_source_flags, ask_cluster, read_cluster
+from webhook.cli.source import add_source_flags, ask_cluster, read_cluster, warn_of_defaults
 from webhook.cli.terminal import paint, print_as_json, print_table
 from webhook.config import PLUGIN_CONFIG, SCHEDULING_SINCE, drift
 from webhook.model.errors import InputError
@@ -74,6 +74,7 @@ def _audit_self(arguments: argparse.Namespace) -> tuple[list[Fault], str]:
     from webhook.kube.installed import read_installed
 
     installed = ask_cluster(arguments, partial(read_installed, namespace=arguments.installed_in))
+    warn_of_defaults(arguments, installed)
     settings = settings_from(arguments, installed)
     faults = [fault for check in _own_checks(settings) for fault in _try(check, arguments)]
     return faults, f"Admission answers{', and a scheduler leads' * (not settings.admission_only)}."

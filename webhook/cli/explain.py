@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _MOST_KINDS = 4
 _STEPS_FOR_A_HINT = 4000
+_NOT_OURS = "its pods ask for no device in the catalogue, opt out, or name another scheduler"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -122,8 +123,8 @@ def _explain_workload(
         _name_pods(verdict, manifest["metadata"]["name"], namespace, snapshot)
         found = _explain_new(label, verdict, snapshot, simulation)
         for each in found:
-            each.pod, each.notes = label, ["It has no pod now, so this is about new ones."]
-        return found or [Explanation(label, "no device", "it asks for no device in the catalogue")]
+            each.pod, each.notes = label, ["It has no pod now, so this is about new ones.", *stored.lack]
+        return found or [Explanation(label, "no device", _NOT_OURS, notes=stored.lack)]
     bound = [cache.bound[pod.uid] for pod in pods if pod.uid in cache.bound]
     waiting = [(pod, cache.waiting[pod.uid]) for pod in pods if pod.uid in cache.waiting]
     notes = stored.lack + [note for pod in bound for note in troubles(cache, pod.uid)]

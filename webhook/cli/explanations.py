@@ -47,7 +47,8 @@ def _print_nodes(verdicts: list[NodeVerdict]) -> None:
     groups = list(alike.values())
     for group in groups[:_MOST_LINES]:
         first = group[0]
-        why = f"it would get {', '.join(first.devices)}" if first.devices else first.why
+        where = f"on {first.node} " * (len(group) > 1)
+        why = f"{where}it would get {', '.join(first.devices)}" if first.devices else first.why
         print(f"  {_names(group)}: {_painted(first.outlook)}: {printable(why)}")
         if first.fits_after:
             ends = "ends" if len(first.fits_after) == 1 else "end"

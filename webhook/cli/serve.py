@@ -94,7 +94,9 @@ def _add_role_flags(parser: argparse.ArgumentParser, listen: str) -> None:
         default="0s",
         help="serve this long, unready, after SIGTERM",
     )
-    parser.add_argument("--log-level", choices=("debug", "info", "warning", "error"), default="info")
+    parser.add_argument(
+        "--log-level", choices=("debug", "info", "warning", "error"), default="info", help="default: info"
+    )
     add_lock_timeout_flag(parser)
     add_settings_flags(parser, of_role=True)
 

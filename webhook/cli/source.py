@@ -3,7 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -63,6 +63,7 @@ def read_cluster(
     """The snapshot, settings and namespace that apply: the flags', else the cluster's and context's."""
     if arguments.snapshot:
         snapshot = load_snapshot(arguments.snapshot)
+        warn_of_defaults(arguments, snapshot.installed)
         return snapshot, settings_from(arguments, snapshot.installed), arguments.namespace or "default"
     import asyncio
 
@@ -81,13 +82,19 @@ def read_cluster(
         )
     finally:
         _show("")
-    if not (snapshot.installed or arguments.config):
-        where = f"the ConfigMap {arguments.installed_in}/npugate is absent or may not be read"
-        print(
-            printable(f"npugate: using the default settings, since {where}; see --installed-in"),
-            file=sys.stderr,
-        )
+    warn_of_defaults(arguments, snapshot.installed)
     return snapshot, settings, arguments.namespace or namespace
+
+
+def warn_of_defaults(arguments: argparse.Namespace, installed: Mapping[str, str]) -> None:
+    if not (installed or arguments.config):
+        why = (
+            "the snapshot holds none; see --config"
+            if arguments.snapshot
+            else f"the ConfigMap {arguments.installed_in}/npugate is absent or may not be read; "
+            "see --installed-in"
+        )
+        print(printable(f"npugate: using the default settings, since {why}"), file=sys.stderr)
 
 
 def ask_cluster(arguments: argparse.Namespace, ask: "Callable[[Api], Awaitable[T]]") -> T:

@@ -41,8 +41,9 @@ class Stored(Struct):
             Field(self.manifest)["spec"]["replicas"].count(0),
             sum(not pod.finished for pod in self.pods),
         )
-        why = "; ".join(self._conditions("ReplicaFailure")) or "see its events"
-        return [f"It has made only {made} of its {wanted} replicas: {why}."] * (0 < made < wanted)
+        why = "; ".join(self._conditions("ReplicaFailure"))
+        is_short = made < wanted and bool(made or why)
+        return [f"It has made only {made} of its {wanted} replicas: {why or 'see its events'}."] * is_short
 
     def _conditions(self, *types: str) -> list[str]:
         return [
