@@ -13,9 +13,9 @@ from benchmarks.figures import expect
 from benchmarks.fleet import CARDS
 from benchmarks.rig import PENDING, Rig
 from benchmarks.servers import Server
-from tests.deploy.chart import template
 from tests.sandbox import Kubelet, Process, manifests, wait_for
 from tests.sandbox.oracle import DIES, Host, Resident, Shape, is_overbooked
+from tests.sandbox.release import ROOT
 
 PODS = f"/api/v1/namespaces/{PENDING}/pods"
 BOUND = "spec.nodeName!="
@@ -31,7 +31,10 @@ class ApplicantsKubelet(Kubelet):
 
 @contextlib.contextmanager
 def running(rig: Rig, extender: Server | None, **overrides: object) -> Iterator[Process]:
-    process = rig.plane.start_scheduler(_configuration(extender, rig.plane.version) | overrides)
+    config = _configuration(extender)
+    if int(rig.plane.version.split(".")[1]) < 34:  # The chart leaves the long back-off out there.
+        del config["podInitialBackoffSeconds"], config["podMaxBackoffSeconds"]
+    process = rig.plane.start_scheduler(config | overrides)
     try:
         yield process
     finally:
@@ -74,9 +77,9 @@ def check_grants(
     expect(not overbooked, f"{side} overbooked {overbooked}")
 
 
-def _configuration(extender: Server | None, version: str) -> dict:
+def _configuration(extender: Server | None) -> dict:
     """Each side as its own chart has it, but with no election and no limit on the client's rate."""
-    config = _charts_configuration(version)
+    config = _charts_configuration()
     config |= {"clientConnection": {"qps": 5000, "burst": 10000}, "leaderElection": {"leaderElect": False}}
     config["profiles"][0]["schedulerName"] = objects.SCHEDULER
     if extender and extender.side == "npugate":
@@ -91,8 +94,8 @@ def _configuration(extender: Server | None, version: str) -> dict:
     return config
 
 
-def _charts_configuration(version: str) -> dict:
-    documents = yaml.safe_load_all(template(version=version))
+def _charts_configuration() -> dict:
+    documents = yaml.safe_load_all((ROOT / "deploy/manifests/npugate.yaml").read_text())
     texts = (text for each in documents if each for text in each.get("data", {}).values())
     return yaml.safe_load(next(text for text in texts if "kind: KubeSchedulerConfiguration" in text))
 
