@@ -734,10 +734,10 @@ webhooks:
     matchConditions:
       - name: carries-an-allocation
         expression: |-
-          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
-            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
-            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+          has(object.metadata.labels) && ("hami.io/vgpu-node" in object.metadata.labels) ||
+          has(object.metadata.annotations) && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in object.metadata.annotations) ||
+            object.metadata.annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
   - name: opted-out-namespaces.mutate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -754,10 +754,10 @@ webhooks:
     matchConditions:
       - name: carries-an-allocation
         expression: |-
-          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
-            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
-            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+          has(object.metadata.labels) && ("hami.io/vgpu-node" in object.metadata.labels) ||
+          has(object.metadata.annotations) && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in object.metadata.annotations) ||
+            object.metadata.annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
   - name: devices.mutate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -775,14 +775,13 @@ webhooks:
     matchConditions:
       - name: asks-for-a-device-or-carries-an-allocation
         expression: |-
-          (["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
-          [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
-            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))) ||
-          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
-            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
-            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+          (has(object.metadata.annotations) && ("npugate.io/gang-size" in object.metadata.annotations || "npugate.io/gang" in object.metadata.annotations || "npugate.io/workload-gang" in object.metadata.annotations) ||
+          object.spec.containers != null && object.spec.containers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"] && (c.resources.requests[name] != "0" || c.resources.?limits[?name].orValue("0") != "0"))) ||
+          has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"] && (c.resources.requests[name] != "0" || c.resources.?limits[?name].orValue("0") != "0")))) ||
+          has(object.metadata.labels) && ("hami.io/vgpu-node" in object.metadata.labels) ||
+          has(object.metadata.annotations) && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in object.metadata.annotations) ||
+            object.metadata.annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
   - name: others.mutate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -804,17 +803,14 @@ webhooks:
         expression: |-
           (
             has(object.spec.schedulingGroup) ||
-            ["leaderworkerset.sigs.k8s.io/group-key", "leaderworkerset.sigs.k8s.io/name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.?labels.orValue({})) ||
-            "hami.io/overwrite-env" in object.metadata.?annotations.orValue({}) ||
-            "hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||
-            [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
-              containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-                amounts.exists(name, ["huawei.com/ascend", "huawei.com/npu"].exists(start, name.lowerAscii().startsWith(start))))))
+            has(object.metadata.labels) && ("leaderworkerset.sigs.k8s.io/group-key" in object.metadata.labels || "leaderworkerset.sigs.k8s.io/name" in object.metadata.labels || "scheduling.x-k8s.io/pod-group" in object.metadata.labels) ||
+            has(object.metadata.annotations) && ("hami.io/overwrite-env" in object.metadata.annotations || "hami.io/overwrite-env-containers" in object.metadata.annotations) ||
+            object.spec.containers != null && object.spec.containers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name.contains("/") && ["huawei.com/ascend", "huawei.com/npu"].exists(start, name.lowerAscii().startsWith(start)))) ||
+            has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name.contains("/") && ["huawei.com/ascend", "huawei.com/npu"].exists(start, name.lowerAscii().startsWith(start))))
           ) &&
-          !(["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
-          [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
-            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
+          !(has(object.metadata.annotations) && ("npugate.io/gang-size" in object.metadata.annotations || "npugate.io/gang" in object.metadata.annotations || "npugate.io/workload-gang" in object.metadata.annotations) ||
+          object.spec.containers != null && object.spec.containers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"] && (c.resources.requests[name] != "0" || c.resources.?limits[?name].orValue("0") != "0"))) ||
+          has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"] && (c.resources.requests[name] != "0" || c.resources.?limits[?name].orValue("0") != "0"))))
   - name: reapply.mutate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -833,10 +829,9 @@ webhooks:
         expression: |-
           "hami.io/overwrite-env" in oldObject.metadata.?annotations.orValue({}) ||
           "hami.io/overwrite-env-containers" in oldObject.metadata.?annotations.orValue({}) ||
-          (["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in oldObject.metadata.?annotations.orValue({})) ||
-          [oldObject.spec.?initContainers.orValue([]), oldObject.spec.?containers.orValue([])].exists(containers,
-            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"])))))
+          (has(oldObject.metadata.annotations) && ("npugate.io/gang-size" in oldObject.metadata.annotations || "npugate.io/gang" in oldObject.metadata.annotations || "npugate.io/workload-gang" in oldObject.metadata.annotations) ||
+          oldObject.spec.containers != null && oldObject.spec.containers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"] && (c.resources.requests[name] != "0" || c.resources.?limits[?name].orValue("0") != "0"))) ||
+          has(oldObject.spec.initContainers) && oldObject.spec.initContainers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"] && (c.resources.requests[name] != "0" || c.resources.?limits[?name].orValue("0") != "0"))))
       - name: undoes-a-mutation
         expression: |-
           object.spec.?schedulerName != oldObject.spec.?schedulerName ||
@@ -896,14 +891,13 @@ webhooks:
     matchConditions:
       - name: asks-for-a-device-or-carries-an-allocation
         expression: |-
-          (["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({})) ||
-          [object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
-            containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-              amounts.exists(name, name.contains("/") && amounts[name] != "0" && name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"]))))) ||
-          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
-            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
-            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+          (has(object.metadata.annotations) && ("npugate.io/gang-size" in object.metadata.annotations || "npugate.io/gang" in object.metadata.annotations || "npugate.io/workload-gang" in object.metadata.annotations) ||
+          object.spec.containers != null && object.spec.containers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"] && (c.resources.requests[name] != "0" || c.resources.?limits[?name].orValue("0") != "0"))) ||
+          has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources.requests) && c.resources.requests.exists(name, name in ["huawei.com/Ascend910A", "huawei.com/Ascend910A-memory", "huawei.com/Ascend910A-core", "huawei.com/Ascend910B2", "huawei.com/Ascend910B2-memory", "huawei.com/Ascend910B2-core", "huawei.com/Ascend910B3", "huawei.com/Ascend910B3-memory", "huawei.com/Ascend910B3-core", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4-1-memory", "huawei.com/Ascend910B4-1-core", "huawei.com/Ascend910B4", "huawei.com/Ascend910B4-memory", "huawei.com/Ascend910B4-core", "huawei.com/Ascend310P", "huawei.com/Ascend310P-memory", "huawei.com/Ascend310P-core", "huawei.com/Ascend910C", "huawei.com/Ascend910C-memory", "huawei.com/Ascend910C-core"] && (c.resources.requests[name] != "0" || c.resources.?limits[?name].orValue("0") != "0")))) ||
+          has(object.metadata.labels) && ("hami.io/vgpu-node" in object.metadata.labels) ||
+          has(object.metadata.annotations) && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in object.metadata.annotations) ||
+            object.metadata.annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
   - name: opted-out-pods.validate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -918,10 +912,10 @@ webhooks:
     matchConditions:
       - name: carries-an-allocation
         expression: |-
-          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
-            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
-            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+          has(object.metadata.labels) && ("hami.io/vgpu-node" in object.metadata.labels) ||
+          has(object.metadata.annotations) && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in object.metadata.annotations) ||
+            object.metadata.annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
   - name: opted-out-namespaces.validate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -938,10 +932,10 @@ webhooks:
     matchConditions:
       - name: carries-an-allocation
         expression: |-
-          "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-          [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
-            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
-            annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+          has(object.metadata.labels) && ("hami.io/vgpu-node" in object.metadata.labels) ||
+          has(object.metadata.annotations) && (
+            ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in object.metadata.annotations) ||
+            object.metadata.annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
   - name: allocations.validate.npugate.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -966,10 +960,10 @@ webhooks:
                 key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")) && after[?key] != before[?key]))))
           ) : (
             "huawei.com/vnpu-mode" in object.metadata.?annotations.orValue({}) ||
-            "hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-            [object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
-              ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in annotations) ||
-              annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated")))))
+            has(object.metadata.labels) && ("hami.io/vgpu-node" in object.metadata.labels) ||
+            has(object.metadata.annotations) && (
+              ["hami.io/vgpu-node", "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase", "predicate-time", "hami.io/amd-cu-allocated", "npugate.io/sharing", "npugate.io/preempting", "npugate.io/plan", "npugate.io/missing-members", "huawei.com/Ascend910A", "huawei.com/Ascend910B2", "huawei.com/Ascend910B3", "huawei.com/Ascend910B4-1", "huawei.com/Ascend910B4", "huawei.com/Ascend310P", "huawei.com/Ascend910C"].exists(key, key in object.metadata.annotations) ||
+              object.metadata.annotations.exists(key, key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsWith("-devices-allocated"))))
           ))
   - name: workloads.validate.npugate.io
     admissionReviewVersions: [v1]

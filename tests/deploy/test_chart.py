@@ -125,6 +125,13 @@ def test_every_pod_is_sent_only_under_overwrite_env(settings_of, vnpus):
     assert (conditions == ["asks-for-no-device"]) == settings_of(objects).catalogue.overwrite_env
 
 
+def test_a_new_pods_annotations_are_walked_only_for_the_keys_that_have_no_fixed_name():
+    hooks = webhooks(render({}))
+    for name, walks in ("devices.mutate", 1), ("others.mutate", 0), ("devices.validate", 1):
+        [condition] = hooks[f"{name}.npugate.io"]["matchConditions"]
+        assert condition["expression"].count("annotations.exists(") == walks, name
+
+
 def test_policy_values_reach_the_policy_file(settings_of):
     # False is what Helm makes of an unquoted off.
     policy = {

@@ -1,6 +1,7 @@
 {{/*
 The CEL of the webhooks' matchConditions. The API server runs it on every pod, and an error in it counts as
 a failed webhook, so every field is optional and no regular expression eats into the cost budget.
+A walk over all annotations takes time that grows with the square of their number, so known keys are looked up.
 `[value].exists(name, ...)` only gives a value a name.
 */}}
 
@@ -9,33 +10,42 @@ a failed webhook, so every field is optional and no regular expression eats into
 [{{ range $index, $item := . }}{{ if $index }}, {{ end }}{{ toJson $item }}{{ end }}]
 {{- end }}
 
-{{/* Whether a test holds for any `name` in any container's limits or requests, `amounts`. Takes the test. */}}
+{{/*
+Whether a test holds for any `name` that any container `c` asks for. Takes the test.
+The API server has already copied each limit that had no request to the requests.
+*/}}
 {{- define "npugate.cel.anyResource" -}}
-[object.spec.?initContainers.orValue([]), object.spec.?containers.orValue([])].exists(containers,
-  containers != null && containers.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-    amounts.exists(name, {{ . }}))))
+{{- $test := printf "has(c.resources.requests) && c.resources.requests.exists(name, %s)" . -}}
+object.spec.containers != null && object.spec.containers.exists(c, {{ $test }}) ||
+has(object.spec.initContainers) && object.spec.initContainers.exists(c, {{ $test }})
+{{- end }}
+
+{{/* Whether the object has any of these keys. Takes (list "labels" KEY...), or the same with "annotations". */}}
+{{- define "npugate.cel.anyKey" -}}
+{{- $map := printf "object.metadata.%s" (first .) -}}
+has({{ $map }}) && ({{ range $index, $key := rest . }}{{ if $index }} || {{ end }}{{ toJson $key }} in {{ $map }}{{ end }})
 {{- end }}
 
 {{/* Takes the catalogue. The API server has already rewritten every form of zero to "0". */}}
 {{- define "npugate.cel.devicePod" -}}
-{{- $test := printf "name.contains(\"/\") && amounts[name] != \"0\" && name in %s" (include "npugate.cel.list" (concat .resources .aliases)) }}
-{{- include "npugate.cel.anyResource" $test }}
+{{- $names := include "npugate.cel.list" (concat .resources .aliases) }}
+{{- $isAsked := `(c.resources.requests[name] != "0" || c.resources.?limits[?name].orValue("0") != "0")` }}
+{{- include "npugate.cel.anyResource" (printf "name in %s && %s" $names $isAsked) }}
 {{- end }}
 
 {{/* A pod that may deserve a warning or overwriteEnv, though it has no device. */}}
 {{- define "npugate.cel.nearMiss" -}}
-"hami.io/overwrite-env" in object.metadata.?annotations.orValue({}) ||
-"hami.io/overwrite-env-containers" in object.metadata.?annotations.orValue({}) ||
-{{ include "npugate.cel.anyResource" "[\"huawei.com/ascend\", \"huawei.com/npu\"].exists(start, name.lowerAscii().startsWith(start))" }}
+{{ include "npugate.cel.anyKey" (list "annotations" "hami.io/overwrite-env" "hami.io/overwrite-env-containers") }} ||
+{{ include "npugate.cel.anyResource" `name.contains("/") && ["huawei.com/ascend", "huawei.com/npu"].exists(start, name.lowerAscii().startsWith(start))` }}
 {{- end }}
 
 {{- define "npugate.cel.namesGang" -}}
-["npugate.io/gang-size", "npugate.io/gang", "npugate.io/workload-gang"].exists(key, key in object.metadata.?annotations.orValue({}))
+{{ include "npugate.cel.anyKey" (list "annotations" "npugate.io/gang-size" "npugate.io/gang" "npugate.io/workload-gang") }}
 {{- end }}
 
 {{- define "npugate.cel.labelledMember" -}}
 has(object.spec.schedulingGroup) ||
-["leaderworkerset.sigs.k8s.io/group-key", "leaderworkerset.sigs.k8s.io/name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.?labels.orValue({}))
+{{ include "npugate.cel.anyKey" (list "labels" "leaderworkerset.sigs.k8s.io/group-key" "leaderworkerset.sigs.k8s.io/name" "scheduling.x-k8s.io/pod-group") }}
 {{- end }}
 
 {{/* An update that undoes a mutation. Kubernetes would refuse each of these, so no valid update is held up. */}}
@@ -65,10 +75,10 @@ key.startsWith("hami.io/") && (key.endsWith("-devices-to-allocate") || key.endsW
 
 {{/* Takes the fixed keys. */}}
 {{- define "npugate.cel.carriesAllocation" -}}
-"hami.io/vgpu-node" in object.metadata.?labels.orValue({}) ||
-[object.metadata.?annotations.orValue({})].exists(annotations, size(annotations) > 0 && (
-  {{ include "npugate.cel.list" . }}.exists(key, key in annotations) ||
-  annotations.exists(key, {{ include "npugate.cel.rowsKey" . }})))
+{{ include "npugate.cel.anyKey" (list "labels" "hami.io/vgpu-node") }} ||
+has(object.metadata.annotations) && (
+  {{ include "npugate.cel.list" . }}.exists(key, key in object.metadata.annotations) ||
+  object.metadata.annotations.exists(key, {{ include "npugate.cel.rowsKey" . }}))
 {{- end }}
 
 {{/* Takes the fixed keys. */}}

@@ -22,7 +22,7 @@ spec:
     {{- if $catalogue.resources }}
     - expression: |-
         object.spec.schedulerName in {{ include "npugate.cel.list" $schedulers }} && object.spec.?nodeName.orValue("") == "" ||
-        {{- printf "!%s" (include "npugate.cel.devicePod" (dict "resources" $catalogue.resources "aliases" list)) | nindent 8 }}
+        {{- printf "!(%s)" (include "npugate.cel.devicePod" (dict "resources" $catalogue.resources "aliases" list)) | nindent 8 }}
       message: {{ printf "a device pod must be placed by %s; remove its schedulerName and nodeName" (join " or " $schedulers) | quote }}
       reason: Forbidden
     {{- end }}

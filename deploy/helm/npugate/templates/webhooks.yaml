@@ -69,8 +69,9 @@ annotations:
 {{- $ca := include "npugate.caBundle" . }}
 {{- $devicePod := include "npugate.cel.devicePod" $catalogue }}
 {{- if .Values.scheduler.enabled }}
-{{- $devicePod = printf "(%s ||\n%s)" (include "npugate.cel.namesGang" .) $devicePod }}
+{{- $devicePod = printf "%s ||\n%s" (include "npugate.cel.namesGang" .) $devicePod }}
 {{- end }}
+{{- $devicePod = printf "(%s)" $devicePod }}
 {{- $allocationKeys := include "npugate.allocationKeys" $catalogue | fromJsonArray }}
 {{- $carries := include "npugate.cel.carriesAllocation" $allocationKeys }}
 {{- $judged := ternary (printf "%s ||\n%s" $devicePod $carries) $devicePod (not (empty $catalogue.resources)) }}
