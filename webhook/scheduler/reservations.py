@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from webhook.filter.placing import Candidate
 from webhook.model.allocation import Allocation
 from webhook.model.demand import PendingPod
+from webhook.model.gang import Gang
 from webhook.model.group import Group
 from webhook.model.reservation import Purpose, Reservation
 from webhook.planning.long_waiters import Change, LongWaiters, Waiter
@@ -137,29 +138,25 @@ class Reservations:
         superseded = [each for each in self._superseded.pop(key, ()) if each.until > self._index.now]
         if not ((reserved := self._missing.of(key)) or superseded):
             return
-        gang, active = self._cache.gangs.get(key), self._index.active
-        own = [active[pod.uid] for pod in (gang.waiting if gang else ()) if pod.uid in active]
-        if superseded or any(each.replaces for each in reserved):
-            # A waiter's room yields to older waiters, so it cannot stand in for a lost member's.
-            own = [each for each in own if each.purpose != Purpose.WAITER]
-        nodes = [each.allocation.node for each in own]
+        gang, has_lost = self._cache.gangs.get(key), any(each.replaces for each in reserved + superseded)
+        nodes = self._reserved_nodes(gang, has_lost) if gang else []
         left = [each for each in reserved if each.replaces not in self._cache.gangs.successes]
         if not (gang and (gang.bound or nodes)):
             self._missing.decide(key, [each for each in left + superseded if each.awaits_successor])
             return
-        still_bound = {pod.uid for pod in gang.bound}.intersection(each.replaces for each in left)
-        lacking = max(gang.missing + len(still_bound) - len(nodes), 0)
-        # A member that has come has most likely taken the room on its own node.
-        taken = {*nodes, *(pod.node for pod in gang.bound)}
-        left.sort(key=lambda each: each.allocation.node in nodes)
-        left += sorted(superseded, key=lambda each: each.allocation.node in taken)
-        left, surplus = left[:lacking], [each for each in left[lacking:] if each.replaces]
+        left, surplus = _split_at_need(gang, nodes, left, superseded)
         if nodes and surplus:
             self._superseded[key] = surplus
         if not nodes and (progressed := gang.partial_since()) is not None:
             until = int(progressed + gang.patience(self._cache.settings))
             left = [replace(each, until=until) if _is_unmade(each) else each for each in left]
         self._missing.decide(key, left)
+
+    def _reserved_nodes(self, gang: Gang, has_lost: bool) -> list[str]:
+        """The node of each waiting member that has room of its own."""
+        own = filter(None, (self._index.active.get(pod.uid) for pod in gang.waiting))
+        # A waiter's room yields to older waiters, so it cannot stand in for a lost member's.
+        return [each.allocation.node for each in own if not (has_lost and each.purpose == Purpose.WAITER)]
 
     def _put(self, group: Group, candidates: Sequence[Candidate], purpose: Purpose, until: float) -> None:
         since = _since(group, purpose)
@@ -185,6 +182,19 @@ class Reservations:
         if workload := self._cache.workloads.of(lost):
             return workload.admitted_at is not None and workload.admitted_at <= (lost.bound_at or math.inf)
         return not (lost.gang and lost.gang.replaced_by)
+
+
+def _split_at_need(
+    gang: Gang, nodes: list[str], rooms: list[Reservation], superseded: list[Reservation]
+) -> tuple[list[Reservation], list[Reservation]]:
+    """The rooms that a gang needs beside its waiting members' `nodes`, and lost members' spare ones."""
+    still_bound = {pod.uid for pod in gang.bound}.intersection(each.replaces for each in rooms)
+    lacking = max(gang.missing + len(still_bound) - len(nodes), 0)
+    # A member that has come has most likely taken the room on its own node.
+    taken = {*nodes, *(pod.node for pod in gang.bound)}
+    ordered = sorted(rooms, key=lambda each: each.allocation.node in nodes)
+    ordered += sorted(superseded, key=lambda each: each.allocation.node in taken)
+    return ordered[:lacking], [each for each in ordered[lacking:] if each.replaces]
 
 
 def _since(group: Group, purpose: Purpose) -> float:
