@@ -78,6 +78,21 @@ def test_a_full_node_is_told_from_one_that_can_never_fit(raw_site, extender):
     assert "NodeInsufficientDevice" in answer["FailedAndUnresolvableNodes"][small]
 
 
+def test_the_charts_kube_scheduler_is_spared_a_search_for_victims_unless_it_has_evicted_already(
+    raw_site, extender
+):
+    full = raw_site.node(B3, 1)
+    extender.place(raw_site.pod(QUARTER), full)
+    pod = raw_site.pod(WHOLE)
+    for status, kept, empty in (
+        ({}, "FailedAndUnresolvableNodes", "FailedNodes"),
+        ({"nominatedNodeName": full}, "FailedNodes", "FailedAndUnresolvableNodes"),
+    ):
+        offer = {"Pod": pod | {"status": status}, "NodeNames": [full]}
+        answer = extender.request("POST", "/gangs/filter", offer).checked()
+        assert (answer[kept], answer[empty]) == ({full: "1/1 CardInsufficientMemory"}, {})
+
+
 @pytest.mark.parametrize(("policy", "best"), [("binpack", 0), ("spread", 1)])
 def test_filter_and_prioritize_follow_the_node_policy(raw_site, extender, policy, best):
     idle, used = raw_site.node(B3, 2), raw_site.node(B3, 2)

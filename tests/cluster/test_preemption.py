@@ -1,17 +1,19 @@
 """Preemption under a real kube-scheduler, with the rights that the chart grants when it is on."""
 
 import json
+import time
 
 import pytest
 
 from tests.offline import B3, C910, SOFT, sliced
-from tests.sandbox import wait_for
+from tests.sandbox import manifests, wait_for
 from tests.sandbox.kubelet import STAY
 from tests.sandbox.manifests import annotations_of, pod, rows_key
 from tests.sandbox.site import SITE_LABEL, grants, indexes
 
 VALUES = {"scheduler": {"preemption": True}}
 MODULE = {C910: 2}
+DEVICE, MOST_CPU, DEVICE_AND_CPU = {B3: 1}, {"cpu": 150}, {B3: 1, "cpu": 100}
 LINGERS = {STAY: "Terminating"}
 CLAIM = "npugate.io/preempting"
 
@@ -197,3 +199,59 @@ def test_soft_slices_go_as_far_as_needed(site, wanted, left):
         running(site, name, 1, sliced(memory, cores), annotations=SOFT)
     running(site, "urgent", 9, wanted, annotations=SOFT)
     assert staying(site) == left | {"urgent"}
+
+
+def ending(site):
+    return [each for each in site.api.items(site.pods_path) if "deletionTimestamp" in each["metadata"]]
+
+
+def tried_again(site, extender_process, waiting):
+    calls = metric(extender_process, "npugate_filter_duration_seconds_count")
+    site.api.patch(site.api.path(waiting), {"metadata": {"labels": {"again": str(calls).partition(".")[0]}}})
+    wait_for(lambda: metric(extender_process, "npugate_filter_duration_seconds_count") > calls, "a retry")
+
+
+def busy_node(site, name, *residents):
+    """A node of one device. Each resident is a priority and a container, and is slow to end."""
+    site.node(B3, 1, labels={"name": name})
+    options = {"annotations": LINGERS, "schedulerName": "npugate"}
+    for number, resident in enumerate(residents):
+        running(site, f"{name}-{number}", *resident, nodeSelector={"name": name}, **options)
+
+
+@pytest.mark.parametrize("npugate_is_first", [False, True])
+def test_npugate_and_kube_scheduler_do_not_both_evict_for_one_pod(site, extender_process, npugate_is_first):
+    busy_node(site, "device", (1, DEVICE))
+    if npugate_is_first:
+        site.event(urgent := submit(site, "urgent", 9, DEVICE_AND_CPU), "Preempting")
+        # The pod is there before its node, so that the node is never free.
+        name = site.node_name()
+        site.pod(MOST_CPU, name="cpu-0", annotations=LINGERS, nodeName=name)
+        site.add_node(manifests.node(name, B3, 1))
+    else:
+        busy_node(site, "cpu", (1, MOST_CPU))
+        urgent = submit(site, "urgent", 9, DEVICE_AND_CPU)
+    wait_for(lambda: ending(site), "a victim")
+    for _ in range(3):
+        time.sleep(1)
+        tried_again(site, extender_process, urgent)
+    let_preemption_finish(site)
+    [victim] = ending(site)
+    site.api.delete(site.api.path(victim), gracePeriodSeconds=0)
+    site.served(urgent)
+    assert len(staying(site) & {"device-0", "cpu-0"}) == 1
+
+
+def test_kube_scheduler_evicts_where_the_devices_then_fit_too(site):
+    busy_node(site, "held", (1, MOST_CPU), (9, DEVICE))
+    busy_node(site, "idle", (2, MOST_CPU))
+    submit(site, "urgent", 9, DEVICE_AND_CPU)
+    assert [each["metadata"]["name"] for each in wait_for(lambda: ending(site), "a victim")] == ["idle-0"]
+
+
+def test_a_node_that_lacks_both_cpu_and_a_device_is_won_by_one_preemption_after_the_other(site):
+    site.node(B3, 1)
+    running(site, "cpu", 1, MOST_CPU, schedulerName="npugate")
+    running(site, "device", 2, DEVICE)
+    running(site, "urgent", 9, DEVICE_AND_CPU)
+    assert staying(site) == {"urgent"}

@@ -229,3 +229,10 @@ def test_a_pod_that_no_longer_fits_at_its_bind_goes_to_another_node_in_the_same_
     assert site.served(second)["spec"]["nodeName"] == spare
     assert f"no longer fits on {full}" in site.event(second, "BindingFailed")["message"]
     assert scheduled_once(site, second)
+
+
+def test_every_pod_of_a_burst_is_told_why_it_waits(site, extender):
+    extender.wait_for_node(site.node(B3, 1), B3)
+    site.served(site.pod({B3: 1}))
+    for pod in [site.pod({B3: 1}) for _ in range(70)]:
+        assert "1/1 CardInsufficientMemory" in site.event(pod, "FilteringFailed")["message"]

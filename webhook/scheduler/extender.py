@@ -38,6 +38,7 @@ from webhook.scheduler.nodes import NodeController
 from webhook.scheduler.preemption import Preemptor
 from webhook.scheduler.queue import Queue, Refused
 from webhook.scheduler.records import Records
+from webhook.scheduler.refusal_events import RefusalEvents
 from webhook.scheduler.replacer import Replacer
 from webhook.scheduler.reservations import Reservations
 from webhook.scheduler.waiters import WaiterReviews
@@ -76,6 +77,7 @@ class Scheduler:
         self.cache = informers.cache
         locks = NodeLocks(informers, lock_timeout)
         self._events = Events(api, clock)
+        self._refusal_events = RefusalEvents(self._events)
         self._leader = Leader(api, settings.namespace)
         self._reservations = reservations = Reservations(self.cache)
         self._records = records = Records(informers, reservations)
@@ -106,16 +108,18 @@ class Scheduler:
             ):
                 tasks.create_task(worker.run())
             await self.informers.until(lambda: self.informers.unsynced is None)
-            tasks.create_task(self._sweep_permits())
+            tasks.create_task(self._sweep())
             tasks.create_task(self._lead())
             if self.cache.settings.kueue:
                 tasks.create_task(self.check.run())
 
-    async def _sweep_permits(self) -> None:
+    async def _sweep(self) -> None:
+        """Does the work that goes by the clock, for the pods that this replica was asked about."""
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             with isolated("sweeping gangs' plans"):
                 self.gangs.permits.sweep()
+            self._refusal_events.advance(_TICK_SECONDS, self.queue.refused.keys())
             self._offered = {
                 uid: each for uid, each in self._offered.items() if self._reservations.binding_of(uid)
             }
@@ -166,7 +170,12 @@ class Scheduler:
             if not set_for_gangs:
                 self._tell_of_config(gang, pending)
             return self._filter_member(offer, gang, pending)
-        return self._filter_alone(offer, pending) if pending.demand.chips else Decision(offer.names)
+        decision = self._filter_alone(offer, pending) if pending.demand.chips else Decision(offer.names)
+        # kube-scheduler copies each failed node to look for victims, and finds none where its filters passed.
+        # For a pod whose nominated node is unresolvable, though, it would evict again.
+        if set_for_gangs and not offer.pod.nominated_node:
+            return replace(decision, failed={}, unresolvable=decision.failed | decision.unresolvable)
+        return decision
 
     def _filter_member(self, offer: Offer, gang: Gang, pod: PendingPod) -> Decision:
         offered = frozenset(offer.names)
@@ -184,7 +193,7 @@ class Scheduler:
         entry.wake_at, entry.lacked_members = outcome.until, not outcome.lacks_room
         # While a gang is being made, each new member changes the count. Only the first one is told.
         if self.queue.add(entry) and (len(gang.waiting) >= gang.missing or pod in gang.waiting[:1]):
-            self._events.record(pod, "FilteringFailed", outcome.why, warning=True)
+            self._refusal_events.record(pod, outcome.why)
         if outcome.group:
             self._consider_preemption(pod)
         # As unresolvable, so that kube-scheduler's own preemption leaves these nodes alone.
@@ -207,12 +216,13 @@ class Scheduler:
         self.informers.adopt(pod)
         pending, bound = self.cache.waiting.get(pod.uid), self.cache.bound
         if pending is None or (gang := self.gangs.gang_of(pending)) is None:
-            return [
-                node
+            allowed = {
+                node: [bound[uid] for uid in uids if uid in bound]
                 for node, uids in victims.items()
                 if not any(uid in bound and bound[uid].workload for uid in uids)
                 and node not in self.cache.spares
-            ]
+            }
+            return self.preemptor.nodes_for_kube_scheduler(pending, allowed) if pending else list(allowed)
         self.gangs.note_reachable(gang, pending, frozenset(victims))
         self._consider_preemption(pending)
         return []
@@ -260,8 +270,11 @@ class Scheduler:
             closest = max(refusals, key=lambda why: (not why.permanent, closeness(why)), default=None)
             words = closest and describe(closest, pending.demand, self.cache.settings.catalogue)
             plainly = f". On the closest node, {words}" if words else ""
-            self._events.record(pod, "FilteringFailed", f"no node fits. {summary}{plainly}", warning=True)
-        if self.cache.settings.preemption and not by_quota and options.is_settled:
+            self._refusal_events.record(pending, f"no node fits. {summary}{plainly}")
+        awaits_victims = pod.nominated_node and pod.nominated_node not in options.member.offered
+        if self.cache.settings.preemption and not (by_quota or awaits_victims) and options.is_settled:
+            if pod.nominated_node:  # kube-scheduler's victims have ended, and that was not enough.
+                self.preemptor.left_to_kube_scheduler.pop(pod.uid, None)
             self.preemptor.consider(alone(pending, frozenset(decision.failed), passed_filters=True))
         return decision
 

@@ -3,14 +3,18 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 
+from webhook.filter.fit import fit
 from webhook.filter.placing import Candidate, place_group
 from webhook.kube.api import ApiError
 from webhook.kube.events import Events
 from webhook.kube.informers import Informers
 from webhook.kube.isolation import isolated
-from webhook.model.group import Group
+from webhook.model.demand import PendingPod
+from webhook.model.group import Group, alone
+from webhook.model.node import without
 from webhook.model.reservation import Purpose
 from webhook.model.text import counted
 from webhook.planning.preemption import may_preempt, plan_preemption, to_evict
@@ -22,6 +26,7 @@ _MOST_PLANS = 16
 _RETRY_SECONDS = 2
 # If so many sets of victims have not let a pod start, something that is not judged here stands in its way.
 _MOST_SETS = 3
+_NOMINATING_SECONDS = 2  # By then the pod shows the node that kube-scheduler has nominated.
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +39,30 @@ class Preemptor:
         self._queue: dict[str, Group] = {}
         self._queued = asyncio.Event()
         self._sets: Counter[str] = Counter()  # Of victims that have been evicted, by the group's key.
+        self.left_to_kube_scheduler: dict[str, float] = {}  # Until when, by UID.
         self.tally: Counter[str] = Counter()
 
     def consider(self, group: Group) -> None:
         if may_preempt(self._informers.simulation(), group):
             self._queue[group.key] = group
             self._queued.set()
+
+    def nodes_for_kube_scheduler(self, pod: PendingPod, victims: Mapping[str, Victims]) -> list[str]:
+        """Where kube-scheduler may evict the victims that it chose for a lone pod, so that not both evict."""
+        own, now = self._cache.reservations.active.get(pod.uid), self._informers.now()
+        if own and own.purpose == Purpose.NOMINATION:
+            return []
+        simulation = self._informers.simulation().as_seen_by(alone(pod, victims.keys()))
+        enough = [
+            node
+            for node, its_victims in victims.items()
+            if (state := simulation.state(node))
+            and fit(without(state, its_victims), pod.demand, simulation.search_budget)
+        ]
+        if enough:
+            standing = {uid: until for uid, until in self.left_to_kube_scheduler.items() if until > now}
+            self.left_to_kube_scheduler = standing | {pod.uid: now + _NOMINATING_SECONDS}
+        return enough or list(victims)
 
     async def run(self) -> None:
         """Takes one group at a time, highest priority first, so that two never count on the same victims."""
@@ -135,7 +158,7 @@ class Preemptor:
         """Whether, once the cache has that pod version, these victims are enough and all needed."""
         for node in nodes:
             await self._informers.catch_up(version, node, group.members[0].pod.namespace)
-        if self._has_room(group):
+        if self._has_room(group) or self._informers.now() < self.left_to_kube_scheduler.get(group.key, 0):
             return False
         chosen = {victim.uid for victim in victims}
         others = Budget(frozenset(uid for node in nodes for uid in self._cache.allocations(node)) - chosen, 0)

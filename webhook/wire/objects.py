@@ -248,6 +248,7 @@ class PodCondition(Fields):
 
 class PodStatus(Fields):
     phase: str | None = None
+    nominated_node_name: str | None = None
     start_time: str | None = None
     init_container_statuses: list[ContainerStatus] | None = None
     container_statuses: list[ContainerStatus] | None = None
@@ -261,6 +262,11 @@ class Pod(Object, kw_only=True):
     @property
     def phase(self) -> str:
         return (self.status and self.status.phase) or "Pending"
+
+    @property
+    def nominated_node(self) -> str | None:
+        """Where kube-scheduler's own preemption has evicted for it."""
+        return self.status.nominated_node_name if self.status else None
 
     @property
     def has_started(self) -> bool:
