@@ -19,6 +19,7 @@ _NEWCOMER = Shape(CARDS, (Ask(1),))
 _MOST_SECONDS = 180
 _REPORT_SECONDS = 30  # Each device plugin writes to its node this often.
 _STOCK = {"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 10}
+_BURSTS = 3
 _STOCK_TRIES = 3  # Each may take a whole round of the queue.
 
 
@@ -26,8 +27,12 @@ def run(rig: Rig, hosts: list[Host]) -> None:
     with kube_scheduler.ApplicantsKubelet(rig.plane), _plugins_reporting(rig, hosts):
         ours = _measure(rig, hosts, {}, rig.sizes.endings)
         stock = _measure(rig, hosts, _STOCK, min(rig.sizes.endings, _STOCK_TRIES))
-        bare = _bare_round(rig, hosts)
-    rig.results.raw["backlog"] = {"chart": ours, "stock": stock, "bare round": bare}
+        # The sides take turns, since a shared machine's speed drifts.
+        rounds = [
+            [_first_round(rig, hosts, has_extender) for has_extender in (True, False)]
+            for _ in range(min(rig.sizes.rounds, _BURSTS))
+        ]
+    rig.results.raw["backlog"] = {"chart": ours, "stock": stock, "rounds": rounds}
     usual, add = statistics.median(ours["usual"] + stock["usual"]), rig.results.add
     for key, waits, title, most in (
         (
@@ -40,8 +45,9 @@ def run(rig: Rig, hosts: list[Host]) -> None:
     ):
         detail = f"{_ms(max(waits))} against {_ms(usual)}; median {_ms(statistics.median(waits))}"
         add(f"backlog.{key}", title, max(waits) / usual, detail, most=most)
-    [first], title = ours["round"], "The burst's first round, to a bare kube-scheduler's"
-    add("backlog.round", title, first / bare, f"{rounded(first)} s against {rounded(bare)} s", most=1.5)
+    title = "The burst's first round, to a bare kube-scheduler's"
+    detail = "; ".join(f"{rounded(first)} s against {rounded(bare)} s" for first, bare in rounds)
+    add("backlog.round", title, statistics.median(first / bare for first, bare in rounds), detail, most=1.5)
     taken, its = statistics.fmean(ours["taken"]), statistics.fmean(stock["taken"])
     title = "Time to take freed room, with kube-scheduler's own back-off to ours"
     add("backlog.taken", title, its / taken, f"{_ms(its)} against {_ms(taken)}")
@@ -55,7 +61,8 @@ def _measure(rig: Rig, hosts: list[Host], overrides: dict, tries: int) -> dict[s
     with servers.extender(rig, "npugate") as server, kube_scheduler.running(rig, server, **overrides):
         trial = _Trial(rig, hosts)
         trial.newcomer()  # kube-scheduler has started once this one is bound.
-        seconds = {"usual": [trial.newcomer() for _ in range(rig.sizes.endings)], "round": [trial.burst()]}
+        seconds = {"usual": [trial.newcomer() for _ in range(rig.sizes.endings)]}
+        trial.burst()
         # With the chart's back-off, the tries go on until the first ones have run out.
         until = time.monotonic() + (0 if overrides else rig.sizes.backlog_seconds)
         seconds["behind"] = [trial.newcomer() for _ in range(tries)]
@@ -67,10 +74,13 @@ def _measure(rig: Rig, hosts: list[Host], overrides: dict, tries: int) -> dict[s
     return seconds
 
 
-def _bare_round(rig: Rig, hosts: list[Host]) -> float:
+def _first_round(rig: Rig, hosts: list[Host], has_extender: bool) -> float:
     """With no extender, the burst is refused for its -memory, which no node lists."""
-    with kube_scheduler.running(rig, None):
-        trial = _Trial(rig, hosts, has_devices=False)
+    with (
+        servers.extender(rig, "npugate") if has_extender else contextlib.nullcontext() as server,
+        kube_scheduler.running(rig, server),
+    ):
+        trial = _Trial(rig, hosts, has_devices=has_extender)
         trial.newcomer()
         seconds = trial.burst()
     rig.delete_pods(PENDING)

@@ -1,4 +1,4 @@
-"""The baseline for reviews and predicates: admission's stack, with a handler that only reads the body."""
+"""The baseline for reviews, predicates and filters: npugate's stack, with a handler that only reads."""
 
 import sys
 

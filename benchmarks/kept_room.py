@@ -1,11 +1,13 @@
 """A simulated week of mixed jobs, with and without reservations. It times nothing and needs no cluster."""
 
 import statistics
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from msgspec.structs import replace
 
 from benchmarks import workload
-from benchmarks.figures import percentile
+from benchmarks.figures import paired_ratio, percentile
 from benchmarks.fleet import DEVICES
 from benchmarks.replay import Replay
 from benchmarks.rig import Rig
@@ -40,10 +42,31 @@ def run(rig: Rig) -> None:
         )
         title = f"Dies in use, with reservations: {label}"
         rig.results.add(f"kept-room.{after}.{keep}", title, means["in use"], detail, "%")
+    _compare_policies(rig, *usual)
 
 
-def simulate(seed: int, after: int, keep: int, seconds: int) -> dict[str, float]:
-    settings = replace(load_settings(None, None), reserve_after=after, reserve_for=keep)
+def _compare_policies(rig: Rig, after: int, keep: int) -> None:
+    """Weeks differ far more than the policies do, so both get the same many seeds."""
+    seeds, seconds = range(rig.sizes.seeds), int(rig.sizes.days * _DAY)
+    with ProcessPoolExecutor() as pool:
+        ours, theirs = (
+            list(pool.map(partial(simulate, after=after, keep=keep, seconds=seconds, **policies), seeds))
+            for policies in ({}, {"node_policy": "binpack", "device_policy": "spread"})
+        )
+    for key, title, more_is_better in (
+        ("in use", "Dies in use, least-waste to binpack", True),
+        ("large.mean", "Large jobs' mean wait, binpack to least-waste", False),
+        ("large.p95", "Large jobs' 95th percentile, binpack to least-waste", False),
+        ("small.mean", "Small jobs' mean wait, binpack to least-waste", False),
+    ):
+        new, old = ([week[key] for week in weeks] for weeks in (ours, theirs))
+        ratio, margin = paired_ratio(new, old) if more_is_better else paired_ratio(old, new)
+        detail = f"least-waste {statistics.fmean(new):.2f}, binpack {statistics.fmean(old):.2f}"
+        rig.results.add(f"week.{key}", title, ratio, detail, least=1, margin=margin)
+
+
+def simulate(seed: int, after: int, keep: int, seconds: int, **policies: str) -> dict[str, float]:
+    settings = replace(load_settings(None, None), reserve_after=after, reserve_for=keep, **policies)
     warm_up = seconds // 7  # The cluster starts empty.
     end = warm_up + seconds
     jobs = workload.jobs(seed, NODES, end)

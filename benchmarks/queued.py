@@ -52,7 +52,7 @@ def _fill_queue(site: Site, count: int, is_checked: bool) -> None:
 
 
 def _time_to_start(site: Site, name: str) -> float:
-    """Seconds from a job's creation until its last pod is bound. The job is then deleted."""
+    """Seconds from a job's creation until its last pod is bound. The job is deleted once it runs."""
     selector, bound = {"labelSelector": f"app={name}", "fieldSelector": "spec.nodeName!="}, set[str]()
     version = site.api.get(site.pods_path, **selector)["metadata"]["resourceVersion"]
     started = time.perf_counter()
@@ -66,6 +66,9 @@ def _time_to_start(site: Site, name: str) -> float:
     else:
         raise WrongAnswer(f"{name} did not start")
     took = time.perf_counter() - started
+    # A pod that ends before its plugin has served it holds up the next bind on its node.
+    for pod in site.api.items(site.pods_path, **selector):
+        site.served(pod)
     site.api.delete(site.api.path(manifest), propagationPolicy="Background")
     wait_for(lambda: not site.api.items(site.pods_path, labelSelector=f"app={name}"), "its pods to go")
     time.sleep(2)  # Kueue tries the whole backlog again after each job that ends.

@@ -43,7 +43,7 @@ class Sizes:
     weeks: int  # Simulated, each from its own seed.
     days: float  # In each.
     checked_pods: int  # In one file.
-    writes: int  # To the API server, in each round.
+    writes: int  # Of each kind, to each API server.
     queued: int  # Workloads that wait in Kueue.
 
     @property
@@ -73,7 +73,7 @@ FULL = Sizes(
     weeks=3,
     days=7,
     checked_pods=10_000,
-    writes=300,
+    writes=2000,
     queued=500,
 )
 SMALL = Sizes(
@@ -98,7 +98,7 @@ SMALL = Sizes(
     weeks=1,
     days=0.5,
     checked_pods=50,
-    writes=5,
+    writes=50,
     queued=5,
 )
 

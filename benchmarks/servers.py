@@ -64,7 +64,7 @@ class Server:
         self.took = time.perf_counter() - started
         answer = response.checked()
         expect(not answer.get("Error"), f"{self.side}'s filter failed: {answer.get('Error')}")
-        chosen = answer["NodeNames"] or []
+        chosen = answer.get("NodeNames") or []
         expect(len(chosen) <= 1 and all(name in nodes for name in chosen), f"{self.side} chose {chosen}")
         return chosen[0] if chosen else None
 
@@ -87,10 +87,15 @@ def device_config(rig: Rig, paired: bool = True) -> Path:
 
 @contextlib.contextmanager
 def extender(rig: Rig, side: str, paired: bool = True, flags: Sequence[str] = ()) -> Iterator[Server]:
+    """The side may also be `empty`, which chooses no node."""
     server, config = Server(side), device_config(rig, paired)
     if side == "npugate":
         process = _npugate(rig, server, config, "scheduler", f"--kubeconfig={rig.plane.kubeconfig}", *flags)
         with server.running(process, server.status):
+            yield server
+        return
+    if side == "empty":
+        with server.running(_empty(rig, server), server.client):
             yield server
         return
     _report_inventories(rig)
@@ -116,11 +121,13 @@ def webhook(rig: Rig, side: str, paired: bool = True) -> Iterator[Server]:
     elif side == "HAMi":
         process = _hami(rig, server, config, f"--cert_file={cert}", f"--key_file={key}")
     else:
-        process = rig.plane.process(
-            side, [sys.executable, ROOT / "benchmarks/empty.py", server.port, cert, key]
-        )
+        process = _empty(rig, server, cert, key)
     with server.running(process, server.status if side == "npugate" else server.client):
         yield server
+
+
+def _empty(rig: Rig, server: Server, *tls: Path) -> Process:
+    return rig.plane.process("empty", [sys.executable, ROOT / "benchmarks/empty.py", server.port, *tls])
 
 
 def _npugate(rig: Rig, server: Server, config: Path, role: str, *extra: str) -> Process:

@@ -29,7 +29,18 @@ def test_every_part_runs_and_a_wrong_answer_stops_one():
     figures = {figure.key: figure.value for figure in rig.results.figures}
     assert figures.pop("decisions.filter") == 0
     assert {key.partition(".")[0] for key in figures} == {
-        *("check", "plan", "preemption", "reviews", "writes", "packing", "kept-room", "scrape", "memory"),
+        *(
+            "check",
+            "plan",
+            "preemption",
+            "reviews",
+            "writes",
+            "packing",
+            "kept-room",
+            "week",
+            "scrape",
+            "memory",
+        ),
         *cluster.PARTS,
     }
     assert all(value > 0 for key, value in figures.items() if not key.startswith("packing.modules"))

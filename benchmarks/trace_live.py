@@ -115,11 +115,13 @@ def _time_the_filters(rig: Rig, nodes: list[dict], requests: list[Request]) -> N
     with _hosting(rig, nodes):
         rig.each(create_bound, list(replay.homes))
         medians = {}
-        for side in rig.sides:
+        calls = {"npugate": 2 * rig.sizes.calls, "HAMi": _PEER_CALLS, "empty": rig.sizes.peer_calls}
+        for side in (*rig.sides, "empty"):
             with servers.extender(rig, side) as server:
-                medians[side] = median(server, 2 * rig.sizes.calls if side == "npugate" else _PEER_CALLS)
+                medians[side] = median(server, calls[side])
     title, ours = f"Median filter at {len(nodes):,} nodes with the trace's shapes", medians["npugate"]
-    rig.results.add("trace.filter", title, ours, unit="ms")
+    floor = f"an empty handler takes {rounded(medians['empty'])} ms"
+    rig.results.add("trace.filter", title, ours, floor, unit="ms")
     if rig.hami:
         detail = f"{rounded(medians['HAMi'])} ms against {rounded(ours)} ms"
         rig.results.add(

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import statistics
 
 from benchmarks import objects, servers
 from benchmarks.figures import expect, rounded
@@ -12,6 +11,7 @@ from tests.sandbox.plugins import pod_path
 
 _NONE, _FLOOR = "no webhook", "with every condition false"
 _MOST = {"A plain pod's create": 1.2, "A plain pod's status": 1.1, "A device pod's create": 2.4}
+_WRITES_A_TURN = 50  # The servers take short turns, since a shared machine's speed drifts.
 _HOST = {"cpu": "2", "memory": "4Gi", "with": objects.CONTAINER}
 _PLAIN, _DEVICE = (
     manifests.pod("new", _HOST | ask, _HOST, volumes=[{"name": "models", "emptyDir": {}}])
@@ -34,16 +34,15 @@ def run(rig: Rig) -> None:
             plane.api.create(manifests.node("node", "Ascend910C", 16))
             plane.api.create(_PLAIN | {"metadata": _PLAIN["metadata"] | {"name": "running"}})
         for write, most in _MOST.items():
-            # The servers take turns, and the first round only warms them up.
+            # The first round only warms the servers up.
             rounds = [
-                {side: _cpu_seconds(plane, write, rig.sizes.writes) for side, plane in planes.items()}
-                for _ in range(rig.sizes.rounds + 1)
+                {side: _cpu_seconds(plane, write, _WRITES_A_TURN) for side, plane in planes.items()}
+                for _ in range(rig.sizes.writes // _WRITES_A_TURN + 1)
             ][1:]
-            ratios = {
-                side: statistics.median(each[side] / each[_NONE] for each in rounds)
-                for side in (*rig.sides, _FLOOR)
-            }
-            base = 1000 * statistics.median(each[_NONE] for each in rounds) / rig.sizes.writes
+            # A median would leave out the garbage collections, which fall in few rounds.
+            seconds = {side: sum(each[side] for each in rounds) for side in planes}
+            ratios = {side: seconds[side] / seconds[_NONE] for side in (*rig.sides, _FLOOR)}
+            base = 1000 * seconds[_NONE] / rig.sizes.writes
             others = "; ".join(f"{side} {ratio:.2f}" for side, ratio in list(ratios.items())[1:])
             detail = f"of {rounded(base)} ms; {others}"
             title = f"{write}: the API server's CPU, to that with no webhook"
