@@ -36,6 +36,32 @@ def test_a_held_binding_cannot_pass_a_quota_that_a_rival_has_since_used_on_anoth
         new.kill()
 
 
+def test_a_held_binding_cannot_take_the_room_of_a_gang_that_a_rival_has_since_begun(control_plane):
+    gate = Gate("Binding", landed=False)
+    proxy = control_plane.enter(Replica(SimpleNamespace(plane=control_plane, lock=Lock(), gate=gate)))
+    release = Release(control_plane)
+    with Kubelet(control_plane), Site(control_plane, admit=False) as site, ThreadPoolExecutor() as pool:
+        nodes, lone = [site.node(B3, 1) for _ in range(2)], site.pod({B3: 1})
+        old, new = release.start_extender(proxy=proxy, wait=False), release.start_extender()
+        pool.submit(ExtenderClient(old.wait_ready().url).place, lone, nodes[0])
+        wait_for(gate.caught.is_set, "the lone pod's Binding")
+        old.kill()
+        pods, rival = gang(site, "g", 2, {B3: 1}, schedulerName="npugate"), ExtenderClient(new.url)
+        errors = pool.map(rival.bind, pods, plan_of(rival, pods, nodes))
+        wait_for(lambda: any(map(site.node_of, pods)), "the gang's first Binding")
+        gate.opened.set()
+        wait_for(gate.passed.is_set, "the lone pod's answer")
+        assert (site.node_of(lone), list(errors)) == (None, ["", ""])
+        new.kill()
+
+
+def plan_of(extender, pair, nodes):
+    """The nodes that a gang of two is given, in the order of its pods."""
+    extender.filter(pair[0], *nodes)
+    [second] = wait_for(lambda: extender.filter(pair[1], *nodes).get("NodeNames"), "a plan")
+    return [*extender.filter(pair[0], *nodes)["NodeNames"], second]
+
+
 @pytest.fixture
 def extender(control_plane):
     process = Release(control_plane, {"scheduler": {"reserveAfter": "1s"}}).start_extender()
@@ -52,9 +78,7 @@ def test_a_turn_that_is_written_while_a_gang_gathers_does_not_undo_its_plan(cont
         nodes = [site.node(B3, 1) for _ in range(2)]
         extender.wait_for_node(nodes[1], B3)
         pods = gang(site, "g", 2, {B3: 1}, schedulerName="npugate")
-        extender.filter(pods[0], *nodes)
-        planned = [wait_for(lambda: extender.filter(pods[1], *nodes).get("NodeNames"), "a plan")[0]]
-        planned.insert(0, extender.filter(pods[0], *nodes)["NodeNames"][0])
+        planned = plan_of(extender, pods, nodes)
         record = {"node": nodes[0], "victims": [], "until": 2**32, "allocation": rows_on(nodes[0])}
         written = {PLAN: json.dumps(record | {"purpose": "turn"})}
         site.api.patch(site.api.path(pods[0]), {"metadata": {"annotations": written}})

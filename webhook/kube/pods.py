@@ -44,10 +44,12 @@ async def patch_pod(api: Api, namespace: str, name: str, uid: str, metadata: Map
 async def touch_pod(api: Api, namespace: str, name: str, uid: str, binding_to: str = "") -> Pod | None:
     """Moves the pod's version on. That voids any Binding under way, and makes kube-scheduler look again."""
     nonce = secrets.token_hex(6)
-    metadata = {"annotations": {keys.ATTEMPT: keys.BINDING_PREFIX + nonce if binding_to else nonce}}
+    metadata: dict[str, Any] = {
+        "annotations": {keys.ATTEMPT: keys.BINDING_PREFIX + nonce if binding_to else nonce}
+    }
     # A Binding's labels do not reach the pod.
-    if label := node_label(binding_to):
-        metadata["labels"] = {keys.ASSIGNED_NODE: label}
+    if binding_to:
+        metadata["labels"] = {keys.ASSIGNED_NODE: node_label(binding_to)}
     return await patch_pod(api, namespace, name, uid, metadata)
 
 

@@ -57,6 +57,22 @@ class PassingBindError(BindError):
     """The API server failed, so the same bind may work a moment later."""
 
 
+async def void_uncounted_bindings(
+    informers: Informers, is_rival: Callable[[PendingPod, str | None], bool]
+) -> None:
+    """Voids the Bindings under way that have no reservation here. `is_rival` picks them by pod and node."""
+    cache, done = informers.cache, set[str]()
+    while rivals := [
+        cache.waiting[uid]
+        for uid, node in cache.being_bound.items()
+        if uid not in done and not cache.reservations.get(uid) and is_rival(cache.waiting[uid], node)
+    ]:
+        for rival in rivals:
+            if written := await touch_pod(informers.api, rival.namespace, rival.name, rival.uid):
+                informers.adopt(written)
+            done.add(rival.uid)
+
+
 class _NodeQueue:
     """The binds for one node, which go one at a time."""
 
@@ -196,7 +212,9 @@ class _Attempt:
     async def _allocate(self, pod: Pod, pending: PendingPod, node: Node) -> bool:
         cache, catalogue = self._cache, self._cache.settings.catalogue
         if cache.quotas.limits(pod.namespace):
-            await self._void_uncounted_bindings()
+            await void_uncounted_bindings(
+                self._informers, lambda rival, _: rival.namespace == pod.namespace and rival.uid != pod.uid
+            )
         info = read_node(node, catalogue, cache.nodes.get(node.name))
         self._allocated = allocation = self._fit(info, pending)
         now = self._informers.now()
@@ -211,18 +229,6 @@ class _Attempt:
             return False
         cache.assume_bound(pending.uid, pod.version, now)
         return True
-
-    async def _void_uncounted_bindings(self) -> None:
-        cache, done = self._cache, {self._request.uid}
-        while rivals := [
-            cache.waiting[uid]
-            for uid in cache.being_bound - done
-            if cache.waiting[uid].namespace == self._request.namespace and not cache.reservations.get(uid)
-        ]:
-            for rival in rivals:
-                if written := await touch_pod(self._api, rival.namespace, rival.name, rival.uid):
-                    self._informers.adopt(written)
-                done.add(rival.uid)
 
     def _fit(self, info: NodeInfo, pending: PendingPod) -> Allocation:
         simulation = self._informers.simulation()

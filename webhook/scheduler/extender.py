@@ -273,8 +273,8 @@ class Scheduler:
             self._refusal_events.record(pending, f"no node fits. {summary}{plainly}")
         awaits_victims = pod.nominated_node and pod.nominated_node not in options.member.offered
         if self.cache.settings.preemption and not (by_quota or awaits_victims) and options.is_settled:
-            if pod.nominated_node:  # kube-scheduler's victims have ended, and that was not enough.
-                self.preemptor.left_to_kube_scheduler.pop(pod.uid, None)
+            if pod.nominated_node:
+                self.preemptor.take_over_from_kube_scheduler(pod.uid)
             self.preemptor.consider(alone(pending, frozenset(decision.failed), passed_filters=True))
         return decision
 

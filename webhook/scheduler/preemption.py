@@ -39,7 +39,7 @@ class Preemptor:
         self._queue: dict[str, Group] = {}
         self._queued = asyncio.Event()
         self._sets: Counter[str] = Counter()  # Of victims that have been evicted, by the group's key.
-        self.left_to_kube_scheduler: dict[str, float] = {}  # Until when, by UID.
+        self._left_to_kube_scheduler: dict[str, float] = {}  # Until when, by UID.
         self.tally: Counter[str] = Counter()
 
     def consider(self, group: Group) -> None:
@@ -60,9 +60,13 @@ class Preemptor:
             and fit(without(state, its_victims), pod.demand, simulation.search_budget)
         ]
         if enough:
-            standing = {uid: until for uid, until in self.left_to_kube_scheduler.items() if until > now}
-            self.left_to_kube_scheduler = standing | {pod.uid: now + _NOMINATING_SECONDS}
+            standing = {uid: until for uid, until in self._left_to_kube_scheduler.items() if until > now}
+            self._left_to_kube_scheduler = standing | {pod.uid: now + _NOMINATING_SECONDS}
         return enough or list(victims)
+
+    def take_over_from_kube_scheduler(self, uid: str) -> None:
+        """Allows evicting for a pod again, since kube-scheduler's victims have ended and were not enough."""
+        self._left_to_kube_scheduler.pop(uid, None)
 
     async def run(self) -> None:
         """Takes one group at a time, highest priority first, so that two never count on the same victims."""
@@ -158,7 +162,7 @@ class Preemptor:
         """Whether, once the cache has that pod version, these victims are enough and all needed."""
         for node in nodes:
             await self._informers.catch_up(version, node, group.members[0].pod.namespace)
-        if self._has_room(group) or self._informers.now() < self.left_to_kube_scheduler.get(group.key, 0):
+        if self._has_room(group) or self._informers.now() < self._left_to_kube_scheduler.get(group.key, 0):
             return False
         chosen = {victim.uid for victim in victims}
         others = Budget(frozenset(uid for node in nodes for uid in self._cache.allocations(node)) - chosen, 0)

@@ -51,7 +51,8 @@ class ClusterCache:
         self.node_versions: dict[str, int] = {}
         self.bound: dict[str, Allocation] = {}
         self.waiting: dict[str, PendingPod] = {}
-        self.being_bound: set[str] = set()  # Those waiting pods that some extender has set out to bind.
+        # For each waiting pod that some extender has set out to bind, the node, if a label can name it.
+        self.being_bound: dict[str, str | None] = {}
         self.pod_versions: dict[str, int] = {}
         self.changes = Changes()
         self.reservations = ReservationIndex(self._recount)
@@ -230,16 +231,16 @@ class ClusterCache:
         self.workloads.observe_gated(uid, pod if uid in self.waiting else None)
         self.gangs.observe(uid, self.waiting.get(uid))
         if uid in self.waiting and pod.annotations.get(keys.ATTEMPT, "").startswith(keys.BINDING_PREFIX):
-            self.being_bound.add(uid)
+            self.being_bound[uid] = pod.labels.get(keys.ASSIGNED_NODE)
         else:
-            self.being_bound.discard(uid)
+            self.being_bound.pop(uid, None)
         for key in reservations.KEYS:
             self.reservations.put(uid, reservations.read_reservation(pod, key, self.settings), key)
 
     def _settle(self, uid: str, allocation: Allocation | None, plain: tuple[str, Requests] | None) -> None:
         """Records what a pod that waits no more holds: devices, or only CPU and memory, or nothing."""
         self.waiting.pop(uid, None)
-        self.being_bound.discard(uid)
+        self.being_bound.pop(uid, None)
         self.ungated.pop(uid, None)
         self.workloads.observe_gated(uid, None)
         if allocation != self.bound.get(uid):

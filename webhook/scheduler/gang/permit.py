@@ -14,7 +14,7 @@ from webhook.kube.informers import Informers
 from webhook.model.demand import PendingPod
 from webhook.model.group import Group, Member
 from webhook.model.reservation import Purpose, Reservation
-from webhook.scheduler.bind import BindError
+from webhook.scheduler.bind import BindError, void_uncounted_bindings
 from webhook.scheduler.records import Records
 from webhook.scheduler.reservations import Reservations
 from webhook.wire.extender import BindRequest
@@ -158,8 +158,13 @@ class Permits:
     async def _catch_up(self, permit: Permit, version: int) -> list[BaseException]:
         """Records the missing members, and learns what another leader has bound. Returns the errors."""
         namespace = next(iter(permit.pods.values())).namespace
-        nodes = set(self.nodes(permit.gang).values())
-        calls = [self._informers.catch_up(version, node, namespace) for node in nodes]
+
+        async def catch_up_on(node: str) -> None:
+            await self._informers.catch_up(version, node, namespace)
+            # A bind that began before the plan was written does not know of it.
+            await void_uncounted_bindings(self._informers, lambda _, target: target in (node, None))
+
+        calls = [catch_up_on(node) for node in set(self.nodes(permit.gang).values())]
         calls.append(self._records.write_missing(permit.gang))
         return [each for each in await asyncio.gather(*calls, return_exceptions=True) if each]
 
