@@ -1,5 +1,6 @@
 """Manifests as YAML that kubectl reads back the same, and the lines in which two differ."""
 
+import json
 import re
 from difflib import SequenceMatcher
 from functools import lru_cache
@@ -29,10 +30,15 @@ def as_yaml(value: Any) -> str:
 
 def diff(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     """A diff of the fields that differ, under the keys and names that lead to them."""
+    return _diff_of_pair(json.dumps(_differing(before, after)))
+
+
+@lru_cache(1024)
+def _diff_of_pair(pair: str) -> list[str]:
+    """The diff of two values that come as JSON. It is remembered, since like pods are changed alike."""
     # A field with nothing left to show is only a heading for what the other side has under it.
     old, new = (
-        re.sub(r": (\{}|\[])$", ":", as_yaml(each), flags=re.M).splitlines()
-        for each in _differing(before, after)
+        re.sub(r": (\{}|\[])$", ":", as_yaml(each), flags=re.M).splitlines() for each in json.loads(pair)
     )
     lines = []
     for change, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():

@@ -197,14 +197,15 @@ def _check_bounds(text: str) -> None:
     deepest = [0]
     values = aliased = 0
     for event in yaml.parse(text, _ManifestLoader):
-        depth = len(open_nodes)
-        line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.ScalarEvent):
             weight = 1 + len(event.value) // 256
             values += weight
             if event.anchor:
                 anchors[event.anchor] = (weight, 0)
-        elif isinstance(event, yaml.CollectionStartEvent):
+            continue
+        depth = len(open_nodes)
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, values))
             deepest.append(depth + 1)
             values += 1
