@@ -19,6 +19,7 @@ _BARE, _FLOOR = "bare", "floor"
 # The last few pods only measure kube-scheduler's backoff.
 _COUNTED_SHARE = 0.9
 _MOST_SECONDS = 40
+_MOST_TURNS = 5
 _REQUESTS = re.compile(
     r'^apiserver_request_total\{.*resource="(pods|nodes|events)"'
     r'.*subresource="(\w*)",verb="(GET|LIST|POST|PATCH)".*} (.*)',
@@ -40,12 +41,16 @@ class _PluginAlone(kube_scheduler.ApplicantsKubelet):
 
 
 def run(rig: Rig, hosts: list[Host]) -> None:
-    with _PluginAlone(rig.plane) as kubelet:
-        sides = {_FLOOR: _measure(rig, _FLOOR, hosts, kubelet)}
-    with kube_scheduler.ApplicantsKubelet(rig.plane) as kubelet:
-        sides |= {side: _measure(rig, side, hosts, kubelet) for side in (_BARE, *rig.sides)}
+    # These two take turns, since a shared machine's speed drifts by more than they differ.
+    turns = [
+        {side: _measure(rig, side, hosts) for side in (_FLOOR, "npugate")}
+        for _ in range(min(rig.sizes.rounds, _MOST_TURNS))
+    ]
+    turns.sort(key=lambda turn: turn["npugate"]["rate"] / turn[_FLOOR]["rate"])
+    sides = turns[len(turns) // 2].copy()
+    sides |= {side: _measure(rig, side, hosts) for side in (_BARE, *rig.sides) if side not in sides}
     rates = {side: measured["rate"] for side, measured in sides.items()}
-    rig.results.raw |= {"binds_per_second": rates, "binds": sides}
+    rig.results.raw |= {"binds_per_second": rates, "binds": sides, "binds_turns": turns}
     where = f"Pods bound a second at {len(hosts):,} nodes"
     for key, title, side, base, least in (
         ("HAMi", f"{where}, to HAMi", "npugate", "HAMi", None),
@@ -65,7 +70,12 @@ def run(rig: Rig, hosts: list[Host]) -> None:
             )
 
 
-def _measure(rig: Rig, side: str, hosts: list[Host], kubelet: Kubelet) -> dict:
+def _measure(rig: Rig, side: str, hosts: list[Host]) -> dict:
+    with (_PluginAlone if side == _FLOOR else kube_scheduler.ApplicantsKubelet)(rig.plane) as kubelet:
+        return _drain(rig, side, hosts, kubelet)
+
+
+def _drain(rig: Rig, side: str, hosts: list[Host], kubelet: Kubelet) -> dict:
     """The backlog is there before kube-scheduler starts, so the rig's own writes do not count."""
     shapes = {f"{side.lower()}-{n:04}": SMALL_SHAPES[n % len(SMALL_SHAPES)] for n in range(rig.sizes.binds)}
     pods = [objects.pod(name, shape, PENDING) for name, shape in shapes.items()]
