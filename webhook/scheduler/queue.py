@@ -40,6 +40,10 @@ _OWN_RETRY_SECONDS = 3  # The time that kube-scheduler gets to try a new node by
 log = logging.getLogger(__name__)
 
 
+class _Request:
+    """Stands for all the refused pods that ask for the same, and is far quicker to compare than they are."""
+
+
 class Refused(Struct):
     pod: PendingPod
     pod_version: int
@@ -51,6 +55,7 @@ class Refused(Struct):
     woken: bool = False  # Since it was last refused.
     had_room: bool = False  # Likewise. If it did not come for that, it may never.
     lacked_members: bool = False  # Or was told anything else than that its gang has no room.
+    request: _Request = field(default_factory=_Request)
 
     @property
     def order(self) -> tuple[int, float]:
@@ -71,6 +76,7 @@ class Queue:
         self._informers, self._cache = informers, informers.cache
         self.refused: dict[str, Refused] = {}
         self._offers: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
+        self._requests: WeakValueDictionary[object, _Request] = WeakValueDictionary()
         self._reserved_above = 0, 0  # At which version, and above which priority, it last reserved.
 
     def add(self, entry: Refused) -> bool:
@@ -78,8 +84,11 @@ class Queue:
         # Thousands of waiting pods are offered the same thousands of nodes, and share one set.
         shared = self._offers.setdefault(hash(entry.offered), entry.offered)
         entry.offered = shared if shared == entry.offered else entry.offered
-        earlier = self.refused.get(entry.pod.uid)
-        self.refused[entry.pod.uid] = entry
+        pod = entry.pod
+        asked = pod.demand, pod.host, pod.namespace, pod.scopes, entry.offered, entry.by_quota
+        entry.request = self._requests.setdefault(asked, entry.request)
+        earlier = self.refused.get(pod.uid)
+        self.refused[pod.uid] = entry
         return earlier is None or earlier.reason != entry.reason
 
     def wake(self, uids: Iterable[str]) -> None:
@@ -185,7 +194,7 @@ class Queue:
         """Whether a refused pod has room now. If not, it is passed over until more room is freed."""
         pod, version, has_room = entry.pod, self._cache.changes.version, False
         # A backlog is mostly of like pods, and room that is not there for one is not for a younger one.
-        kind = pod.demand, pod.host, pod.namespace, pod.scopes, entry.offered, entry.version, entry.by_quota
+        kind = entry.request, entry.version
         gang = self._gangs.gang_of(pod)
         if gang or kind not in sweep.no_room:
             with isolated("judging a refused pod", pod.label):
