@@ -11,7 +11,8 @@ from tests.sandbox.kubelet import STAY
 from tests.sandbox.manifests import annotations_of, pod, rows_key
 from tests.sandbox.site import SITE_LABEL, grants, indexes
 
-VALUES = {"scheduler": {"preemption": True}}
+# A pod that is tried while the extender restarts waits a whole back-off.
+VALUES = {"scheduler": {"preemption": True, "kubeScheduler": {"initialBackoffSeconds": 1}}}
 MODULE = {C910: 2}
 DEVICE, MOST_CPU, DEVICE_AND_CPU = {B3: 1}, {"cpu": 150}, {B3: 1, "cpu": 100}
 LINGERS = {STAY: "Terminating"}
@@ -211,10 +212,10 @@ def tried_again(site, extender_process, waiting):
     wait_for(lambda: metric(extender_process, "npugate_filter_duration_seconds_count") > calls, "a retry")
 
 
-def busy_node(site, name, *residents):
+def busy_node(site, name, *residents, **options):
     """A node of one device. Each resident is a priority and a container, and is slow to end."""
     site.node(B3, 1, labels={"name": name})
-    options = {"annotations": LINGERS, "schedulerName": "npugate"}
+    options |= {"annotations": LINGERS, "schedulerName": "npugate"}
     for number, resident in enumerate(residents):
         running(site, f"{name}-{number}", *resident, nodeSelector={"name": name}, **options)
 
@@ -255,3 +256,53 @@ def test_a_node_that_lacks_both_cpu_and_a_device_is_won_by_one_preemption_after_
     running(site, "device", 2, DEVICE)
     running(site, "urgent", 9, DEVICE_AND_CPU)
     assert staying(site) == {"urgent"}
+
+
+@pytest.mark.parametrize(
+    ("residents", "is_protected"),
+    [
+        ([(1, MOST_CPU), (9, DEVICE)], False),
+        ([(1, MOST_CPU), (1, DEVICE)], False),
+        ([(1, DEVICE | MOST_CPU)], True),
+    ],
+    ids=["no device to win", "two victims", "a budget"],
+)
+def test_kube_scheduler_evicts_nothing_where_npugate_has_a_better_way(site, residents, is_protected):
+    busy_node(site, "other", *residents, labels={"keep": "yes"})
+    if is_protected:
+        protect(site, 0, 1)
+    busy_node(site, "device", (1, DEVICE))
+    site.event(submit(site, "urgent", 9, DEVICE_AND_CPU), "Preempting")
+    let_preemption_finish(site)
+    assert [each["metadata"]["name"] for each in ending(site)] == ["device-0"]
+
+
+@pytest.mark.parametrize("lacks", ["a device", "quota"])
+def test_kube_scheduler_evicts_nothing_for_a_pod_that_could_not_start(site, lacks):
+    if lacks == "quota":
+        site.quota({f"limits.huawei.com/{B3}-memory": "65536"})
+        busy_node(site, "idle", (1, MOST_CPU))
+    busy_node(site, "held", (1, MOST_CPU), (9, DEVICE))
+    assert may_not_evict(site, submit(site, "urgent", 9, DEVICE_AND_CPU))
+
+
+def test_kube_scheduler_evicts_nothing_while_a_device_is_coming_free_elsewhere(site):
+    busy_node(site, "cpu", (1, MOST_CPU))
+    busy_node(site, "device", (1, DEVICE))
+    site.api.delete(f"{site.pods_path}/device-0")
+    assert may_not_evict(site, submit(site, "urgent", 9, DEVICE_AND_CPU))
+
+
+def test_a_pod_for_which_nothing_could_be_evicted_is_woken_when_a_device_is_free(site):
+    busy_node(site, "held", (1, MOST_CPU), (9, DEVICE))
+    urgent = submit(site, "urgent", 9, DEVICE_AND_CPU)
+    assert may_not_evict(site, urgent)
+    site.api.delete(f"{site.pods_path}/held-1", gracePeriodSeconds=0)
+    wait_for(lambda: "npugate.io/attempt" in annotations_of(site.api.refresh(urgent)), "the waking")
+    assert [each["metadata"]["name"] for each in wait_for(lambda: ending(site), "a victim")] == ["held-0"]
+
+
+def may_not_evict(site, waiting):
+    """Whether kube-scheduler's first try of a pod nominates no node."""
+    wait_for(lambda: site.api.refresh(waiting)["status"].get("conditions"), "kube-scheduler's verdict")
+    return "nominatedNodeName" not in site.api.refresh(waiting)["status"]

@@ -41,6 +41,10 @@ def may_preempt(simulation: Simulation, group: Group) -> bool:
     return lowest < group.priority and all(member.pod.may_preempt for member in group.members)
 
 
+def is_leaving(pod: Allocation, now: float) -> bool:
+    return pod.ends_by is not None and now < pod.ends_by + _OVERDUE_SECONDS
+
+
 def to_evict(candidates: Sequence[Candidate]) -> list[Allocation]:
     """The victims that are not terminating already."""
     return [victim for victim in victims_of(candidates) if victim.ends_by is None]
@@ -127,9 +131,7 @@ class _Evictions:
         ]
         if not lower or not options.ever_fits(state.info):
             return []
-        leaving = [
-            pod for pod in lower if pod.ends_by is not None and self._now < pod.ends_by + _OVERDUE_SECONDS
-        ]
+        leaving = [pod for pod in lower if is_leaving(pod, self._now)]
         staying = [pod for pod in lower if pod.ends_by is None and self._may_evict(pod)]
         lone = [pod for pod in staying if not pod.gang]
         in_gangs = [pod for pod in staying if pod.gang and self._may_take_gang_of(pod)]

@@ -23,6 +23,7 @@ from webhook.model.policy import Settings
 from webhook.model.reasons import Reason, Refusal
 from webhook.model.reservation import Purpose
 from webhook.model.text import counted
+from webhook.planning.host_preemption import HostPreemption
 from webhook.report.wording import closeness, describe
 from webhook.scheduler.bind import BIND_SECONDS, RESERVATION_SECONDS, Binder, BindError, PassingBindError
 from webhook.scheduler.gang.owners import Owners
@@ -43,7 +44,7 @@ from webhook.scheduler.replacer import Replacer
 from webhook.scheduler.reservations import Reservations
 from webhook.scheduler.waiters import WaiterReviews
 from webhook.wire.demands import read_pending_pod
-from webhook.wire.extender import BindRequest, Offer
+from webhook.wire.extender import BindRequest, Eviction, Offer
 from webhook.wire.hosts import has_soft_preferences
 from webhook.wire.objects import Pod
 
@@ -208,24 +209,31 @@ class Scheduler:
         if self.cache.settings.preemption and (group := self.gangs.widest_group(member, None, "preemption")):
             self.preemptor.consider(group)
 
-    def may_evict_for(self, pod: Pod, victims: dict[str, list[str]]) -> list[str]:
-        """The nodes on which kube-scheduler may evict these victims for a pod.
+    def may_evict_for(self, asked: Eviction) -> list[str]:
+        """The nodes on which kube-scheduler may evict its victims for a pod.
 
         None will do for a gang's member, as the rest might not run, and nor will one with a pod of Kueue's.
         """
-        self.informers.adopt(pod)
-        pending, bound = self.cache.waiting.get(pod.uid), self.cache.bound
-        if pending is None or (gang := self.gangs.gang_of(pending)) is None:
-            allowed = {
-                node: [bound[uid] for uid in uids if uid in bound]
-                for node, uids in victims.items()
-                if not any(uid in bound and bound[uid].workload for uid in uids)
-                and node not in self.cache.spares
-            }
-            return self.preemptor.nodes_for_kube_scheduler(pending, allowed) if pending else list(allowed)
-        self.gangs.note_reachable(gang, pending, frozenset(victims))
-        self._consider_preemption(pending)
-        return []
+        self.informers.adopt(asked.pod)
+        pending, bound = self.cache.waiting.get(asked.pod.uid), self.cache.bound
+        if pending and (gang := self.gangs.gang_of(pending)):
+            self.gangs.note_reachable(gang, pending, frozenset(asked.victims))
+            self._consider_preemption(pending)
+            return []
+        allowed = {
+            node: [bound[uid] for uid in uids if uid in bound]
+            for node, uids in asked.victims.items()
+            if not any(uid in bound and bound[uid].workload for uid in uids) and node not in self.cache.spares
+        }
+        if not (allowed and pending and pending.demand.chips):
+            return list(allowed)
+        # When no node passes kube-scheduler's own filters, ours is not called, and the last offer is old.
+        last = self.queue.refused.get(pending.uid)
+        offered = last.offered if last and last.pod_version == asked.pod.version else frozenset()
+        proposal = HostPreemption(pending, allowed, asked.over_budget, offered - asked.victims.keys())
+        if not (nodes := self.preemptor.nodes_for_kube_scheduler(proposal)):
+            self.queue.add_nodes(pending, allowed.keys())
+        return nodes
 
     def _filter_alone(self, offer: Offer, pending: PendingPod) -> Decision:
         self._reservations.release([pending.uid], Purpose.BINDING)

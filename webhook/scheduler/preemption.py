@@ -3,20 +3,17 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Mapping
 from functools import partial
 
-from webhook.filter.fit import fit
 from webhook.filter.placing import Candidate, place_group
 from webhook.kube.api import ApiError
 from webhook.kube.events import Events
 from webhook.kube.informers import Informers
 from webhook.kube.isolation import isolated
-from webhook.model.demand import PendingPod
-from webhook.model.group import Group, alone
-from webhook.model.node import without
+from webhook.model.group import Group
 from webhook.model.reservation import Purpose
 from webhook.model.text import counted
+from webhook.planning.host_preemption import HostPreemption
 from webhook.planning.preemption import may_preempt, plan_preemption, to_evict
 from webhook.planning.victims import Budget, Victims, within
 from webhook.scheduler.eviction import disruption_budgets, evict, refused
@@ -47,22 +44,15 @@ class Preemptor:
             self._queue[group.key] = group
             self._queued.set()
 
-    def nodes_for_kube_scheduler(self, pod: PendingPod, victims: Mapping[str, Victims]) -> list[str]:
+    def nodes_for_kube_scheduler(self, proposal: HostPreemption) -> list[str]:
         """Where kube-scheduler may evict the victims that it chose for a lone pod, so that not both evict."""
-        own, now = self._cache.reservations.active.get(pod.uid), self._informers.now()
-        if own and own.purpose == Purpose.NOMINATION:
+        uid, now = proposal.pod.uid, self._informers.now()
+        if (own := self._cache.reservations.active.get(uid)) and own.purpose == Purpose.NOMINATION:
             return []
-        simulation = self._informers.simulation().as_seen_by(alone(pod, victims.keys()))
-        enough = [
-            node
-            for node, its_victims in victims.items()
-            if (state := simulation.state(node))
-            and fit(without(state, its_victims), pod.demand, simulation.search_budget)
-        ]
-        if enough:
-            standing = {uid: until for uid, until in self._left_to_kube_scheduler.items() if until > now}
-            self._left_to_kube_scheduler = standing | {pod.uid: now + _NOMINATING_SECONDS}
-        return enough or list(victims)
+        if nodes := proposal.useful_nodes(self._informers.simulation(), now):
+            standing = {each: until for each, until in self._left_to_kube_scheduler.items() if until > now}
+            self._left_to_kube_scheduler = standing | {uid: now + _NOMINATING_SECONDS}
+        return nodes
 
     def take_over_from_kube_scheduler(self, uid: str) -> None:
         """Allows evicting for a pod again, since kube-scheduler's victims have ended and were not enough."""

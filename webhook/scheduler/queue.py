@@ -91,6 +91,13 @@ class Queue:
         self.refused[pod.uid] = entry
         return earlier is None or earlier.reason != entry.reason
 
+    def add_nodes(self, pod: PendingPod, nodes: Set[str]) -> None:
+        """Has a pod woken when its devices fit on these nodes too, which kube-scheduler did not offer."""
+        entry, version = self.refused.get(pod.uid), self._cache.changes.version
+        entry = entry or Refused(pod, 0, frozenset(), version, "")
+        offered = entry.offered.union(nodes)
+        self.add(Refused(pod, 0, offered, version, entry.reason, entry.by_quota, entry.wake_at))
+
     def wake(self, uids: Iterable[str]) -> None:
         for uid in uids:
             if entry := self.refused.get(uid):

@@ -103,5 +103,5 @@ class ExtenderApp:
 
     async def _preempt(self, scheduler: Scheduler, body: bytes, set_for_gangs: bool) -> tuple[str, bytes]:
         asked = extender.read_eviction(body)
-        allowed = scheduler.may_evict_for(asked.pod, asked.victims)
+        allowed = scheduler.may_evict_for(asked)
         return "ok" if allowed or not asked.victims else "refused", extender.preemption_result(asked, allowed)

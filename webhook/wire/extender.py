@@ -59,6 +59,11 @@ class Eviction(Struct, rename="pascal"):
         chosen = self.node_name_to_meta_victims or {}
         return {node: [pod.uid for pod in each.pods or ()] for node, each in chosen.items()}
 
+    @property
+    def over_budget(self) -> set[str]:
+        """The nodes where the victims would break a disruption budget."""
+        return {node for node, each in (self.node_name_to_meta_victims or {}).items() if each.violations}
+
 
 _EVICTIONS = msgspec.json.Decoder(Eviction)
 _ARGUMENTS = msgspec.json.Decoder(_Arguments)
