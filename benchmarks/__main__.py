@@ -125,6 +125,8 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
             setattr(arguments, peer, path := path.expanduser().resolve())
             if not (path.is_file() and os.access(path, os.X_OK)):
                 parser.error(f"{path} is not a program; give the path of {what}")
+    if arguments.volcano and not (manager := arguments.volcano.with_name("vc-controller-manager")).is_file():
+        parser.error(f"{manager} is missing; build it there from Volcano's ./cmd/controller-manager")
     for part, needed in (
         ("queued", "kueue"),
         ("volcano", "volcano"),

@@ -49,7 +49,12 @@ def test_every_part_runs_and_a_wrong_answer_stops_one():
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [(["filtre"], "'filtre' is no part"), (["--hami=/no/such"], "is not a program")]
+    ("words", "message"),
+    [
+        (["filtre"], "'filtre' is no part"),
+        (["--hami=/no/such"], "is not a program"),
+        (["--volcano=/bin/sh"], "vc-controller-manager is missing"),
+    ],
 )
 def test_bad_arguments_are_named(words, message, capsys):
     with pytest.raises(SystemExit, match="2"):
